@@ -1,0 +1,23 @@
+"""One file for each algorithm. Importing this package alone loads no TensorFlow."""
+
+import importlib
+from typing import Any
+
+from rlkit.config import reject_unknown
+from rlkit.config_files import algo_name
+from rlkit.training.agent import Agent
+
+CLASS_NAMES = {
+    "trpo": "TRPO",
+    "ppo": "PPO",
+    "ars": "ARS",
+    "ddpg": "DDPG",
+    "td3": "TD3",
+    "deep_cfr": "DeepCFR",
+}
+
+
+def agent_class(name: str) -> type[Agent[Any, Any]]:
+    algo = algo_name(name)
+    reject_unknown([algo], CLASS_NAMES, "known algorithm")
+    return getattr(importlib.import_module(f"rlkit.algorithms.{algo}"), CLASS_NAMES[algo])

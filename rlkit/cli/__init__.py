@@ -1,0 +1,1 @@
+"""The `rlkit` command: one file for each subcommand, and the only user of absl's flags."""

@@ -1,0 +1,71 @@
+"""Finds the subcommand, and turns a user's error into a message and an exit code."""
+
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from absl import flags
+
+from rlkit.cli.options import HelpShown
+from rlkit.cli.terminal import say
+from rlkit.config import reject_unknown
+from rlkit.errors import Error
+from rlkit.version import __version__
+
+COMMANDS = {
+    "train": "Train an algorithm on an env or a game.",
+    "resume": "Continue a run from its checkpoint.",
+    "evaluate": "Score a run's policy.",
+    "check": "Look for faults in an env or a game.",
+    "strategy": "Print or write a game run's strategy as a table.",
+    "play": "Play against a game run's strategy.",
+    "presets": "List the configs that --config finds by name.",
+}
+
+
+def run() -> NoReturn:
+    sys.exit(main(sys.argv[1:]))
+
+
+def main(arguments: Sequence[str]) -> int:
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        say("Usage: rlkit COMMAND [flags]\n")
+        for command, summary in COMMANDS.items():
+            say(f"  {command:<10}{summary}")
+        say("\n`rlkit COMMAND --help` lists a command's flags.")
+        return 0
+    if arguments[0] == "--version":
+        say(f"rlkit {__version__}")
+        return 0
+    # As with `python -m`, --env=module:factory finds modules in the working directory.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            reject_unknown(arguments[:1], COMMANDS, "command")
+            return importlib.import_module(f"rlkit.cli.{arguments[0]}").main(arguments[1:])
+    except HelpShown:
+        return 0
+    except Error as error:
+        say(f"rlkit: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # A reader such as `head` has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return 130
+
+
+def leave_flags(argv: list[str]) -> list[str]:
+    """The `flags_parser` for a script's `absl.app.run`. The flags depend on the algorithm."""
+    flags.FLAGS.mark_as_parsed()
+    return argv
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    say(f"Warning: {message}", file=sys.stderr)

@@ -1,0 +1,79 @@
+"""`rlkit play`."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from rlkit.cli import options
+from rlkit.cli.runs import RunFlags, open_game_run
+from rlkit.cli.terminal import say
+from rlkit.config import setting
+from rlkit.errors import ConfigError
+from rlkit.games.matches import pick
+from rlkit.games.protocol import Game, GameState, action_name
+from rlkit.policies.strategy import Strategy
+
+_USAGE = "rlkit play RUN [flags]"
+
+
+@dataclasses.dataclass(frozen=True)
+class Flags(RunFlags):
+    seat: int | None = setting(None, "Your seat. none changes it with each game.", at_least=0)
+    games: int | None = setting(None, "Games to play. none goes on until you quit.", at_least=1)
+    seed: int | None = setting(None, "Seeds the luck. none is different each time.", at_least=0)
+
+
+def main(arguments: Sequence[str]) -> int:
+    given, folder = options.read_with_run(arguments, Flags, _USAGE)
+    flags = Flags(**given)
+    policy, game = open_game_run(folder, flags)
+    if (flags.seat or 0) >= game.num_players():
+        raise ConfigError(f"--seat must be from 0 to {game.num_players() - 1}, not {flags.seat}.")
+    rng, total = np.random.default_rng(flags.seed), 0.0
+    say("Type an action's number or name, or q to quit.")
+    for played in itertools.islice(itertools.count(), flags.games):
+        seat = played % game.num_players() if flags.seat is None else flags.seat
+        say(f"\nGame {played + 1}. You are player {seat}.")
+        try:
+            payoff = _play_once(policy, game, seat, rng)
+        except EOFError:
+            break
+        total += payoff
+        say(f"Your payoff is {payoff:+g}. Your total is {total:+g}.")
+    return 0
+
+
+def _play_once(policy: Strategy, game: Game, seat: int, rng: np.random.Generator) -> float:
+    """Shows the person their information state alone, as others' moves may be hidden."""
+    state, moves = game.new_initial_state(), []
+    while not state.is_terminal():
+        if state.is_chance_node():
+            choices = list(state.chance_outcomes())
+        elif state.current_player() == seat:
+            choices = [(_ask(state), 1.0)]
+        else:
+            choices = list(policy.action_probabilities(state).items())
+        action = choices[pick([share for _, share in choices], rng.random())][0]
+        if not state.is_chance_node():
+            mover = "you" if state.current_player() == seat else f"player {state.current_player()}"
+            moves.append(f"{mover} {action_name(state, action)}")
+        state = state.child(action)
+    say(f"The moves were: {', '.join(moves)}.")
+    return float(state.returns()[seat])
+
+
+def _ask(state: GameState) -> int:
+    names = {action: action_name(state, action) for action in state.legal_actions()}
+    say(f"You see: {state.information_state_string(state.current_player())}")
+    while True:
+        say("  ".join(f"[{action}] {name}" for action, name in names.items()))
+        answer = input("> ").strip().casefold()
+        # A number in brackets comes first, as another action's name may be that number.
+        for spellings in (map(str, names), map(str.casefold, names.values())):
+            if (action := dict(zip(spellings, names, strict=True)).get(answer)) is not None:
+                return action
+        if answer in ("q", "quit"):
+            raise EOFError
+        say(f"{answer!r} is not a legal action here.")

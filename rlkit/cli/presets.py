@@ -1,0 +1,21 @@
+"""`rlkit presets`."""
+
+from collections.abc import Sequence
+
+from rlkit.cli import options
+from rlkit.cli.terminal import say, say_table
+from rlkit.config_files import presets
+
+
+def main(arguments: Sequence[str]) -> int:
+    if not options.wants_help(arguments):
+        options.no_positionals(options.parse(arguments, [])[1])
+    say("Use one with `rlkit train --config=NAME`:\n")
+    # A preset's first line is a comment that says what it is for.
+    say_table(
+        [
+            (name, path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# "))
+            for name, path in presets().items()
+        ]
+    )
+    return 0

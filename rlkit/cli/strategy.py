@@ -1,0 +1,90 @@
+"""`rlkit strategy`."""
+
+import csv
+import dataclasses
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rlkit import storage
+from rlkit.cli import options
+from rlkit.cli.runs import RunFlags, open_game_run
+from rlkit.cli.terminal import plain, say, say_table
+from rlkit.config import setting
+from rlkit.games.best_response import ListedGame, NoExactAnswer
+from rlkit.games.matches import play
+from rlkit.games.players import batched
+from rlkit.games.protocol import Game, GameState, action_name
+from rlkit.policies.strategy import Strategy
+
+_USAGE = "rlkit strategy RUN [--out=FILE.csv]"
+_Row = tuple[int, str, list[tuple[str, float]]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Flags(RunFlags):
+    out: str | None = setting(None, "A CSV file to write, with a row for each legal action.")
+    deals: int = setting(
+        200, "In a game too large to list: deals of self-play whose states are shown.", at_least=1
+    )
+
+
+def main(arguments: Sequence[str]) -> int:
+    given, folder = options.read_with_run(arguments, Flags, _USAGE)
+    flags = Flags(**given)
+    policy, game = open_game_run(folder, flags)
+    rows = sorted(_rows(policy, game, flags.deals))
+    if flags.out is not None:
+        _write_csv(Path(flags.out), rows)
+        say(f"Wrote {len(rows):,} information states to {flags.out}.")
+        return 0
+    lines = [
+        (
+            str(player),
+            " ".join(name.split()),
+            "  ".join(f"{action} {share:.3f}" for action, share in shares),
+        )
+        for player, name, shares in rows
+    ]
+    say_table([("player", "information state", "probabilities"), *lines])
+    return 0
+
+
+def _rows(policy: Strategy, game: Game, deals: int) -> Iterator[_Row]:
+    player = batched(policy, game)
+    try:
+        states = ListedGame(game).states
+    except NoExactAnswer:
+        say(
+            f"This game cannot be listed. These states came up in {deals:,} deals.", file=sys.stderr
+        )
+        seen: dict[tuple[int, str], GameState] = {}
+        play(
+            game,
+            [player] * game.num_players(),
+            deals,
+            0,
+            lambda s: seen.setdefault(_identity(s), s),
+        )
+        states = list(seen.values())
+    for state, shares in zip(states, player(states), strict=True):
+        yield *_identity(state), [(action_name(state, a), shares[a]) for a in state.legal_actions()]
+
+
+def _identity(state: GameState) -> tuple[int, str]:
+    return state.current_player(), state.information_state_string(state.current_player())
+
+
+def _write_csv(path: Path, rows: list[_Row]) -> None:
+    # The byte-order mark tells spreadsheets that the file is UTF-8.
+    with storage.writing(path), path.open("w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.writer(file)
+        writer.writerow(("player", "information_state", "action", "probability"))
+        for player, name, shares in rows:
+            writer.writerows((player, _as_text(name), _as_text(a), f"{p:.6f}") for a, p in shares)
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    cell = plain(cell)
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,0 +1,1 @@
+"""Interfaces of other libraries, as thin layers over rlkit."""

@@ -1,0 +1,267 @@
+"""The interface of OpenSpiel's `deep_cfr_tf2.DeepCFRSolver`, over `rlkit.DeepCFR`."""
+
+import contextlib
+import functools
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlkit import seeding, storage
+from rlkit.algorithms.deep_cfr import DeepCFR
+from rlkit.compat.strategy_records import read_records, record_writer
+from rlkit.config import count
+from rlkit.errors import ConfigError, Error, StorageError
+from rlkit.games.reservoir import Reservoir, keys_of
+from rlkit.networks.backend import keras, tf
+from rlkit.networks.network import Network
+from rlkit.networks.regression import Regression
+from rlkit.policies.strategy import NetworkStrategy
+from rlkit.storage import Array, PathLike
+
+try:
+    from open_spiel.python.policy import Policy as OpenSpielPolicy
+except ImportError:
+    raise Error(
+        'DeepCFRSolver needs the games extra. In the rlkit checkout: pip install ".[games]"'
+    ) from None
+
+__all__ = ["DeepCFRSolver"]
+
+
+class _Solver(DeepCFR):
+    _marks_player = False  # The old policy network, and the old records, hold the tensor alone.
+
+
+class DeepCFRSolver(OpenSpielPolicy):
+    """Takes the old solver's arguments. docs/openspiel.md lists where it behaves differently."""
+
+    def __init__(
+        self,
+        game: Any,
+        policy_network_layers: Sequence[int] = (256, 256),
+        advantage_network_layers: Sequence[int] = (128, 128),
+        num_iterations: int = 100,
+        num_traversals: int = 100,
+        learning_rate: float = 1e-3,
+        batch_size_advantage: int = 2048,
+        batch_size_strategy: int = 2048,
+        memory_capacity: int = 1_000_000,
+        policy_network_train_steps: int = 5000,
+        advantage_network_train_steps: int = 750,
+        reinitialize_advantage_networks: bool = True,
+        save_advantage_networks: PathLike | None = None,
+        save_strategy_memories: PathLike | None = None,
+        infer_device: str = "cpu",
+        train_device: str = "cpu",
+    ) -> None:
+        if _device(infer_device, "infer_device").device_type != "CPU":
+            warnings.warn(
+                f"infer_device={infer_device!r} cannot be honoured: traversals run in NumPy, on the CPU.",
+                stacklevel=2,
+            )
+        self._device = _available(_device(train_device, "train_device"))
+        self._iterations = count("num_iterations", num_iterations)
+        self._networks_folder = _path(save_advantage_networks, "save_advantage_networks")
+        self._records = _path(save_strategy_memories, "save_strategy_memories")
+        if self._records is not None and self._records.is_dir():
+            self._records /= "strategy_memories.tfrecord"
+        for name, size in (("advantage", batch_size_advantage), ("strategy", batch_size_strategy)):
+            count(f"batch_size_{name}", size, at_least=1)
+        count("advantage_network_train_steps", advantage_network_train_steps, at_least=1)
+        self._policy_steps = count("policy_network_train_steps", policy_network_train_steps, 1)
+        with tf.device(self._device):
+            self._solver = _Solver(
+                game,
+                strategy_hidden_sizes=policy_network_layers,
+                hidden_sizes=advantage_network_layers,
+                num_traversals=num_traversals,
+                learning_rate=learning_rate,
+                batch_size=batch_size_advantage,
+                strategy_batch_size=batch_size_strategy,
+                memory_capacity=memory_capacity,
+                advantage_steps=advantage_network_train_steps,
+                reinitialize_advantage_networks=reinitialize_advantage_networks,
+                strategy_weight_power=1,
+            )
+            self._strategy = self._solver.policy
+        self._scale = self._solver._sampler.input_scale
+        self._policy_fit = self._solver._strategy
+        super().__init__(self._solver._game, list(range(self._solver._game.num_players())))
+
+    def solve(self) -> tuple[Any, dict[int, list[float | None]], float]:
+        """Returns the policy network, each player's advantage losses, and the policy loss."""
+        solver, sampler = self._solver, self._solver._sampler
+        losses: dict[int, list[float | None]] = {player: [] for player in self.player_ids}
+        with tf.device(self._device), contextlib.ExitStack() as stack:
+            if self._records is not None:
+                write = stack.enter_context(
+                    record_writer(self._records, append=solver.iteration > 0)
+                )
+            for _ in range(self._iterations):
+                if self._records is not None:
+                    sampler.on_strategies = functools.partial(write, solver.iteration + 1)
+                metrics = solver._logged_iteration()
+                for player, history in losses.items():
+                    history.append(metrics.get(f"advantage_loss_{player}"))
+                    self._save_advantage_network(player)
+            loss = self._fit_policy(sampler.strategies, self._policy_steps, fresh=True)
+        return self._policy_network(), losses, loss
+
+    def action_probabilities(self, state: Any, player_id: int | None = None) -> dict[int, float]:
+        return self._strategy.action_probabilities(state, player_id)
+
+    def save_policy_network(self, outputfolder: PathLike) -> None:
+        """Writes `policy_network.keras`, and a policy for `rlkit.load_policy`, into the folder."""
+        self._strategy.save(outputfolder)
+        self._policy_network().save(Path(outputfolder, "policy_network.keras"))
+
+    def train_policy_network_from_file(
+        self,
+        tfrecordpath: PathLike,
+        iteration: int | None = None,
+        batch_size_strategy: int | None = None,
+        policy_network_train_steps: int | None = None,
+        reinitialize_policy_network: bool = True,
+    ) -> float:
+        """Fits the policy to the file that `save_strategy_memories` wrote, and returns the loss."""
+        if iteration is not None:
+            warnings.warn(
+                "iteration has no effect: it only rescaled the loss, which is a weighted mean here.",
+                stacklevel=2,
+            )
+        config, actions = self._solver.config, self.game.num_distinct_actions()
+        steps = (
+            self._policy_steps if policy_network_train_steps is None else policy_network_train_steps
+        )
+        steps = count("policy_network_train_steps", steps, at_least=1)
+        memory = Reservoir(config.memory_capacity, len(self._scale), actions, merge=True)
+        rng = seeding.stream(0, "records")
+        for block in read_records(Path(tfrecordpath), len(self._scale), actions):
+            tensors, legal = block["info_state"], block["legal_actions"] != 0
+            keys, weights = keys_of(np.zeros(len(legal)), tensors, legal), block["iteration"][:, 0]
+            memory.add(keys, tensors * self._scale, legal, block["action_probs"], weights, rng)
+        if not memory.size:
+            raise StorageError(f"{tfrecordpath} holds no records. Run solve() to write it.")
+        with tf.device(self._device):
+            if batch_size_strategy is not None:
+                size, old = (
+                    count("batch_size_strategy", batch_size_strategy, at_least=1),
+                    self._policy_fit,
+                )
+                self._policy_fit = Regression(old.network, old.loss, config, size)
+            return self._fit_policy(memory, steps, fresh=reinitialize_policy_network)
+
+    def clear_advantage_buffers(self) -> None:
+        for buffer in self.advantage_buffers:
+            buffer.clear()
+
+    @property
+    def advantage_buffers(self) -> list["Buffer"]:
+        return [Buffer(memory, self._scale) for memory in self._solver._sampler.advantages]
+
+    @property
+    def strategy_buffer(self) -> "Buffer":
+        return Buffer(self._solver._sampler.strategies, self._scale)
+
+    def _fit_policy(self, memory: Reservoir, steps: int, *, fresh: bool) -> float:
+        rng, fit = seeding.stream(0, "strategy", self._solver.iteration), self._policy_fit
+        if fresh:
+            fit.reinitialize(rng)
+        loss = (
+            fit.fit(memory, self._solver._shares(memory), memory.means, steps, rng)
+            if memory.size
+            else 0.0
+        )
+        self._strategy = NetworkStrategy(fit.network.snapshot(), self._scale, len(self.player_ids))
+        return loss
+
+    def _policy_network(self) -> Any:
+        inputs, logits = _as_stock_layers(self._policy_fit.network, self._scale)
+        return keras.Model(inputs, keras.ops.softmax(logits * inputs[1] - 1e9 * (1 - inputs[1])))
+
+    def _save_advantage_network(self, player: int) -> None:
+        if self._networks_folder is None:
+            return
+        inputs, advantages = _as_stock_layers(self._solver._advantages[player].network, self._scale)
+        with storage.writing(self._networks_folder):
+            self._networks_folder.mkdir(parents=True, exist_ok=True)
+            name = f"advnet_p{player}_it{self._solver.iteration:04}.keras"
+            keras.Model(inputs, advantages * inputs[1]).save(self._networks_folder / name)
+
+
+class Row(NamedTuple):
+    info_state: Array
+    weight: float
+    values: Array
+    legal_actions: Array
+
+
+class Buffer:
+    """A view of a memory, with a `Row` for each information state: the mean of its samples."""
+
+    def __init__(self, memory: Reservoir, scale: Array) -> None:
+        self._memory, self._scale = memory, scale
+
+    def __len__(self) -> int:
+        return self._memory.size
+
+    def __iter__(self) -> Iterator[Row]:
+        memory = self._memory
+        for row in range(memory.size):
+            values = memory.means(np.array(row))
+            yield Row(
+                memory.inputs[row] / self._scale,
+                memory.weights[row],
+                values,
+                memory.legal[row].copy(),
+            )
+
+    @property
+    def data(self) -> list[Row]:
+        return list(self)
+
+    def clear(self) -> None:
+        self._memory.clear()
+
+
+def _as_stock_layers(network: Network, scale: Array) -> tuple[tuple[Any, Any], Any]:
+    """Copies a network into layers that Keras loads by itself. Its inputs: tensors, legal flags."""
+    inputs = (
+        keras.Input((len(scale),), name="info_state"),
+        keras.Input((network.head.units,), name="legal_actions"),
+    )
+    x = inputs[0]
+    for index, layer in enumerate((*network.hidden, network.head)):
+        kernel, bias = layer.get_weights()
+        copy = keras.layers.Dense(layer.units, layer.activation, kernel_initializer="zeros")
+        x = copy(x)
+        copy.set_weights([kernel if index else kernel * scale[:, None], bias])
+    return inputs, x
+
+
+def _device(name: str, argument: str) -> Any:
+    try:
+        spec = tf.DeviceSpec.from_string(name if ":" in name else f"{name}:0")
+    except (ValueError, TypeError):
+        spec = None
+    if spec is None or spec.device_type is None:
+        raise ConfigError(f'{argument} must name a device, such as "cpu" or "gpu:0", not {name!r}.')
+    return spec
+
+
+def _available(spec: Any) -> str:
+    if (spec.device_index or 0) >= len(tf.config.list_logical_devices(spec.device_type)):
+        raise ConfigError(
+            f'train_device is {spec.to_string()}, which TensorFlow does not find. Use "cpu".'
+        )
+    return spec.to_string()
+
+
+def _path(value: Any, argument: str) -> Path | None:
+    if value and not isinstance(value, str | os.PathLike):
+        raise ConfigError(f"{argument} must be a path or None, not {value!r}.")
+    return Path(value) if value else None

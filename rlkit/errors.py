@@ -1,0 +1,47 @@
+"""Errors that a user can cause. Each message says what was wrong, where, and what to do."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Base class of every error that a user can cause."""
+
+
+class ConfigError(Error, ValueError):
+    """A setting, flag or argument is unknown or has a bad value."""
+
+
+class SpaceError(Error, ValueError):
+    """A space is not supported, or a value does not fit its space."""
+
+
+class EnvError(Error):
+    """An env cannot be made, or breaks Gymnasium's contract."""
+
+
+class GameError(Error):
+    """A game cannot be loaded, or breaks the game protocol."""
+
+
+class DivergenceError(Error):
+    """A loss, a weight or a network's output is NaN or infinite."""
+
+
+class StorageError(Error):
+    """A policy, checkpoint or run folder cannot be read or written."""
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """Returns " Did you mean ...?" if a known name is close to `name`, else ""."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    close = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[close[0]]!r}?" if close else ""
+
+
+def brief(value: object) -> str:
+    """Returns a repr of `value` that fits in a message."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = 80
+    return " ".join(shortener.repr(value).split())

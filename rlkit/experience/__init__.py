@@ -1,0 +1,1 @@
+"""Stepping envs, and turning their steps into training data."""

@@ -1,0 +1,80 @@
+"""Scores a policy over whole episodes."""
+
+import contextlib
+import dataclasses
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+from rlkit import seeding
+from rlkit.config import count
+from rlkit.errors import ConfigError, brief
+from rlkit.experience.slots import EnvSlots
+from rlkit.experience.sources import EnvLike, EnvSource
+from rlkit.policies.policy import Policy
+
+MAX_EPISODE_STEPS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """The return and length of each episode, and how many were `cut` at the step cap."""
+
+    returns: list[float]
+    lengths: list[int]
+    cut: int
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.returns)
+
+    @property
+    def std(self) -> float:
+        return statistics.pstdev(self.returns)
+
+    def __str__(self) -> str:
+        text = (
+            f"Mean return {self.mean:,.2f} over {len(self.returns)} episodes "
+            f"(deviation {self.std:,.2f}, mean length {statistics.fmean(self.lengths):,.1f})"
+        )
+        return f"{text}; {self.cut} cut at {max(self.lengths):,} steps" if self.cut else text
+
+
+def evaluate(
+    policy: Policy | Callable[[Any], Any],
+    env: EnvLike,
+    episodes: int = 10,
+    seed: int = 0,
+    *,
+    max_episode_steps: int = MAX_EPISODE_STEPS,
+) -> Evaluation:
+    """Plays episodes with a policy's most likely actions, or with a function of the observation.
+
+    The episodes' seeds derive from `seed`, and are not those that training uses.
+    """
+    episodes, seed = count("episodes", episodes, at_least=1), count("seed", seed)
+    max_episode_steps = count("max_episode_steps", max_episode_steps, at_least=1)
+    if not (isinstance(policy, Policy) or callable(policy)):
+        raise ConfigError(
+            f"evaluate() takes a policy, such as agent.policy, or a function, not {brief(policy)}. "
+            "For a game's strategy, call nash_conv()."
+        )
+    interface = policy._flat.interface if isinstance(policy, Policy) else None
+    mask_key = interface.mask.key if interface and interface.mask else None
+    returns, lengths, cut = [], [], 0
+    with contextlib.closing(EnvSlots(EnvSource.of(env), 1, mask_key)) as slots:
+        if interface is not None:
+            interface.check_matches(slots.envs[0], "The policy")
+        for episode in range(episodes):
+            act = policy.episode().act if isinstance(policy, Policy) else policy
+            observation = slots.reset(0, seeding.derived_seed(seed, "evaluation", episode))
+            for _ in range(max_episode_steps):
+                outcome = slots.step([0], [act(observation)])
+                observation = outcome.last_observation
+                if outcome.ended:
+                    break
+            else:
+                cut += 1
+            returns.append(slots.returns[0])
+            lengths.append(slots.lengths[0])
+    return Evaluation(returns, lengths, cut)

@@ -1,0 +1,1 @@
+"""The game protocol, built-in games, sampled traversals and exact best responses."""

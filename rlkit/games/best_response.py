@@ -1,0 +1,184 @@
+"""Exact best responses, NashConv and expected payoffs, for games that are small enough to list."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rlkit import seeding
+from rlkit.errors import GameError
+from rlkit.games.loading import GameLike, load_game
+from rlkit.games.players import batched
+from rlkit.games.protocol import Game, GameState
+from rlkit.games.tree import CHANCE, MAX_DEPTH, TERMINAL, GameTree
+from rlkit.storage import Array
+
+MAX_NODES = 3_000_000
+
+
+class NoExactAnswer(GameError):
+    """The game has too many histories to list, or lacks perfect recall."""
+
+
+def nash_conv(policy: Any, game: GameLike) -> float:
+    """Returns what the players would gain in all if each alone switched to a best response.
+
+    It is 0 just at a Nash equilibrium. `policy` is anything with `action_probabilities(state)`, or
+    such a function.
+    """
+    return ListedGame(load_game(game)).nash_conv(policy)
+
+
+def exploitability(policy: Any, game: GameLike) -> float:
+    """Returns NashConv divided by the number of players."""
+    loaded = load_game(game)
+    return nash_conv(policy, loaded) / loaded.num_players()
+
+
+class ListedGame:
+    """A whole game in sequence form.
+
+    A player's sequence is the last action that they took, numbered `1 + information state * actions
+    + action`, or 0 before their first.
+    """
+
+    def __init__(self, game: Game) -> None:
+        # The estimate is noisy, so only a clear excess is refused before listing.
+        if (size := estimated_size(game)) > 3 * MAX_NODES:
+            raise _too_large(f"an estimated {size:.0e}")
+        self._game, tree = game, GameTree(game)
+        tree.keeps_states = False
+        self.player_count, self.action_count = tree.player_count, tree.action_count
+        nodes, chance = np.zeros(1, np.int64), np.ones(1)
+        sequences = np.zeros((1, tree.player_count), np.int64)
+        ends, decisions = [], []
+        self.states: list[GameState] = []  # One for each information state.
+        while len(nodes):
+            self.states += [
+                tree.states[node] for node in tree.infos["node"][len(self.states) : tree.infos.size]
+            ]
+            players, rows = tree.nodes["player"][nodes], tree.nodes["row"][nodes]
+            over, acts = players == TERMINAL, players >= 0
+            ends.append((sequences[over], chance[over, None] * tree.payoffs["value"][rows[over]]))
+            decisions.append((nodes[acts], rows[acts], sequences[acts, players[acts]]))
+
+            edges, parents = tree.edges_of(nodes)
+            if tree.nodes.size + len(edges) > MAX_NODES:
+                raise _too_large(f"over {MAX_NODES:,}")
+            by_chance = players[parents] == CHANCE
+            chance = chance[parents] * np.where(by_chance, tree.edges["probability"][edges], 1)
+            sequences = sequences[parents]
+            taken = 1 + rows[parents] * self.action_count + tree.edges["action"][edges]
+            sequences[~by_chance, players[parents][~by_chance]] = taken[~by_chance]
+            nodes = tree.children(edges, nodes[parents])
+
+        self._end_sequences, self._end_payoffs = map(np.concatenate, zip(*ends, strict=True))
+        self.players, self.legal = (
+            tree.infos[name][: tree.infos.size] for name in ("player", "legal")
+        )
+        self.names = tree.info_strings
+        self._previous = _previous_sequences(
+            tree, *map(np.concatenate, zip(*decisions, strict=True))
+        )
+        self._by_depth = self._group_by_depth()
+
+    def table(self, policy: Any) -> Array:
+        """Returns a policy's probabilities, as [information states, actions]."""
+        return batched(policy, self._game)(self.states)
+
+    def nash_conv(self, policy: Any) -> float:
+        table = self.table(policy)
+        best = [self.best_response_value(table, player) for player in range(self.player_count)]
+        return float(sum(best) - self.values(table).sum())
+
+    def values(self, table: Array) -> Array:
+        """Each player's expected payoff."""
+        return self._realization(table)[self._end_sequences].prod(axis=1) @ self._end_payoffs
+
+    def best_response_value(self, table: Array, player: int) -> float:
+        def best(rows: Array, action_values: Array) -> Array:
+            return np.where(self.legal[rows], action_values, -np.inf).max(axis=1)
+
+        return float(self._back_up(table, player, best)[0])
+
+    def regrets(self, table: Array, player: int) -> Array:
+        """The counterfactual regret of each of `player`'s actions, and 0 elsewhere."""
+        worth = self._back_up(
+            table, player, lambda rows, values: (table[rows] * values).sum(axis=1)
+        )
+        action_values = worth[1:].reshape(table.shape)
+        return self.legal * (action_values - (table * action_values).sum(axis=1, keepdims=True))
+
+    def own_reach(self, table: Array) -> Array:
+        """The probability that its player plays into each information state."""
+        return self._realization(table)[self._previous]
+
+    def _back_up(
+        self, table: Array, player: int, combine: Callable[[Array, Array], Array]
+    ) -> Array:
+        """Each sequence's counterfactual value, if `combine` values a state from its actions."""
+        reach = self._realization(table)[self._end_sequences]
+        others = np.delete(reach, player, axis=1).prod(axis=1)
+        worth = np.bincount(
+            self._end_sequences[:, player], others * self._end_payoffs[:, player], 1 + table.size
+        )
+        by_action = worth[1:].reshape(table.shape)
+        for rows in reversed(self._by_depth):
+            rows = rows[self.players[rows] == player]
+            np.add.at(worth, self._previous[rows], combine(rows, by_action[rows]))
+        return worth
+
+    def _realization(self, table: Array) -> Array:
+        """The probability that its player plays all of each sequence."""
+        reach = np.ones(1 + table.size)
+        by_action = reach[1:].reshape(table.shape)
+        for rows in self._by_depth:
+            by_action[rows] = reach[self._previous[rows], None] * table[rows]
+        return reach
+
+    def _group_by_depth(self) -> list[Array]:
+        """Groups information states by how often their player has acted before."""
+        depths: list[int] = []
+        for previous in self._previous.tolist():
+            depths.append(depths[(previous - 1) // self.action_count] + 1 if previous else 0)
+        order = np.argsort(depths, kind="stable")
+        return np.split(order, np.cumsum(np.bincount(np.array(depths, np.int64)))[:-1])
+
+
+def _previous_sequences(tree: GameTree, nodes: Array, rows: Array, sequences: Array) -> Array:
+    """Returns the sequence that leads to each information state, of which there must be one."""
+    previous = sequences[np.unique(rows, return_index=True)[1]]
+    for index in np.flatnonzero(previous[rows] != sequences)[:1]:
+        row = rows[index]
+        fault = tree.fault(
+            int(nodes[index]),
+            f"the information state {tree.info_strings[row]!r} is also reached after "
+            f"{tree.first_history(row)}, where its player saw or did something else. "
+            "An exact best response needs perfect recall: keep all of a player's past in the string.",
+        )
+        raise NoExactAnswer(str(fault))
+    return previous
+
+
+def estimated_size(game: Game, moves: int = 1000) -> float:
+    """Estimates the number of histories from the branching along random playouts (Knuth 1975)."""
+    rng, sizes = seeding.stream(0, "size"), []
+    while moves > 0:
+        tree, node, width, size = GameTree(game), np.zeros(1, np.int64), 1.0, 1.0
+        while len(edges := tree.edges_of(node)[0]):
+            width *= len(edges)
+            size += width
+            if size > 1e100 or tree.nodes.size > MAX_DEPTH:
+                return math.inf
+            node = tree.children(rng.choice(edges, 1), node)
+        sizes.append(size)
+        moves -= tree.nodes.size
+    return float(np.mean(sizes))
+
+
+def _too_large(size: str) -> NoExactAnswer:
+    return NoExactAnswer(
+        f"This game has too many histories for an exact best response: {size}. "
+        "Use match() or nash_conv_lower_bound(), or `rlkit evaluate` with --opponent or --lower_bound."
+    )

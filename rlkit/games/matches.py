@@ -1,0 +1,120 @@
+"""Sampled play between policies, for games of any size."""
+
+import bisect
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from rlkit import seeding
+from rlkit.config import count
+from rlkit.games.loading import GameLike, load_game
+from rlkit.games.players import Player, batched
+from rlkit.games.protocol import Game, GameState
+from rlkit.storage import Array
+
+DEALS = 10_000
+_BATCH = 2048
+_Z_95 = 1.96
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    """A mean, and the half-width of its 95% confidence interval."""
+
+    mean: float
+    margin: float
+
+    @classmethod
+    def of(cls, samples: Array) -> Self:
+        margin = _Z_95 * samples.std(ddof=1) / math.sqrt(len(samples))
+        return cls(float(samples.mean()), float(margin))
+
+    @property
+    def low(self) -> float:
+        return self.mean - self.margin
+
+    @property
+    def high(self) -> float:
+        return self.mean + self.margin
+
+    def __str__(self) -> str:
+        return f"{self.mean:+.4g} (95% interval {self.low:+.4g} to {self.high:+.4g})"
+
+
+def match(
+    policy: Any, opponent: Any, game: GameLike, deals: int = DEALS, seed: int = 0
+) -> Estimate:
+    """Returns `policy`'s mean payoff in a game against `opponent`, who takes all other seats.
+
+    Each deal is played once from each seat with the same luck, which cancels much of it. Either
+    side may be "uniform", or anything that `nash_conv` takes.
+    """
+    loaded, deals, seed = load_game(game), count("deals", deals, at_least=2), count("seed", seed)
+    return Estimate.of(payoffs_by_seat(loaded, policy, opponent, deals, seed).mean(axis=0))
+
+
+def payoffs_by_seat(game: Game, policy: Any, opponent: Any, deals: int, seed: int) -> Array:
+    """Returns `policy`'s payoffs, as [seats, deals]."""
+    ours, theirs, seats = batched(policy, game), batched(opponent, game), range(game.num_players())
+    return np.array(
+        [
+            play(game, [ours if s == seat else theirs for s in seats], deals, seed)[:, seat]
+            for seat in seats
+        ]
+    )
+
+
+def play(
+    game: Game,
+    players: Sequence[Player],
+    deals: int,
+    seed: int,
+    on_decision: Callable[[GameState], object] | None = None,
+) -> Array:
+    """Returns payoffs [deals, players]. A seed fixes each deal's k-th chance draw and k-th choice."""
+    payoffs = np.empty((deals, len(players)))
+    for first in range(0, deals, _BATCH):
+        size = min(_BATCH, deals - first)
+        luck, choices = (_Draws(seeding.stream(seed, n, first), size) for n in ("luck", "choices"))
+        states = dict.fromkeys(range(size), game.new_initial_state())
+        while states:
+            waiting: dict[int, list[int]] = {}
+            for deal, state in list(states.items()):
+                while not state.is_terminal() and state.is_chance_node():
+                    outcomes, chances = zip(*state.chance_outcomes(), strict=True)
+                    state = states[deal] = state.child(outcomes[pick(chances, luck.next(deal))])
+                if state.is_terminal():
+                    payoffs[first + deal] = states.pop(deal).returns()
+                else:
+                    waiting.setdefault(state.current_player(), []).append(deal)
+            for seat, group in waiting.items():
+                table = players[seat]([states[deal] for deal in group]).tolist()
+                for deal, shares in zip(group, table, strict=True):
+                    if on_decision is not None:
+                        on_decision(states[deal])
+                    states[deal] = states[deal].child(pick(shares, choices.next(deal)))
+    return payoffs
+
+
+def pick(shares: Sequence[float], draw: float) -> int:
+    """Turns a uniform draw into an index. A share of 0 is never picked."""
+    cumulative = list(itertools.accumulate(shares))
+    return bisect.bisect_left(cumulative, (1 - draw) * cumulative[-1])
+
+
+class _Draws:
+    """A sequence of uniform numbers for each deal, which the other deals do not disturb."""
+
+    def __init__(self, rng: np.random.Generator, deals: int) -> None:
+        self._rng, self._used = rng, [0] * deals
+        self._rounds: list[Array] = []
+
+    def next(self, deal: int) -> float:
+        if self._used[deal] == len(self._rounds):
+            self._rounds.append(self._rng.random(len(self._used)))
+        self._used[deal] += 1
+        return float(self._rounds[self._used[deal] - 1][deal])

@@ -1,0 +1,106 @@
+"""Checks what states return against the protocol, in bulk wherever that is quicker."""
+
+import itertools
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rlkit.errors import brief
+from rlkit.storage import Array
+
+
+class Breach(Exception):
+    """The answer at `index` breaks the protocol. The tree adds its history, for a `GameError`."""
+
+    def __init__(self, index: int, cause: str) -> None:
+        super().__init__(cause)
+        self.index = index
+
+
+def pack_payoffs(answers: list[Any], player_count: int) -> Array:
+    return _pack_rows(answers, player_count, "d", "returns()", "one for each player")
+
+
+def pack_tensors(answers: list[Any], width: int) -> Array:
+    return _pack_rows(answers, width, "f", "information_state_tensor()", "as at the first decision")
+
+
+def pack_chances(answers: list[Any]) -> tuple[Array, Array, Array]:
+    """Returns all outcomes and all probabilities, end to end, and how many each answer has."""
+    packed = []
+    for index, pairs in enumerate(answers):
+        try:
+            packed.append(
+                struct.pack("=" + "qd" * len(pairs), *itertools.chain.from_iterable(pairs))
+            )
+        except (struct.error, TypeError):
+            cause = (
+                f"chance_outcomes() should list (integer outcome, probability), not {brief(pairs)}."
+            )
+            raise Breach(index, cause) from None
+    table = np.frombuffer(b"".join(packed), [("outcome", "=i8"), ("chance", "=f8")])
+    chances, counts = table["chance"], np.array(list(map(len, answers)), np.int64)
+    owners = np.repeat(np.arange(len(answers)), counts)
+    totals = np.bincount(owners, np.where(chances >= 0, chances, np.nan), len(answers))
+    for index in np.flatnonzero(~(np.abs(totals - 1) < 1e-6)).tolist():
+        own = chances[owners == index].tolist()
+        raise Breach(
+            index,
+            f"chance probabilities should be at least 0 and sum to 1, but {brief(own)} sum to "
+            f"{sum(own):g}.",
+        )
+    return table["outcome"], chances, counts
+
+
+def pack_actions(answers: list[Any], action_count: int) -> Array:
+    """Returns flags [answers, actions]."""
+    flags_of: dict[tuple[int, ...], bytes] = {}  # A game has few distinct sets of actions.
+    packed = []
+    for index, actions in enumerate(map(tuple, answers)):
+        flags = flags_of.get(actions)
+        if flags is None:
+            flags = flags_of[actions] = _flags(index, actions, action_count)
+        packed.append(flags)
+    return np.frombuffer(b"".join(packed), bool).reshape(len(answers), action_count)
+
+
+def _flags(index: int, actions: tuple[Any, ...], action_count: int) -> bytes:
+    flags = bytearray(action_count)
+    for action in actions:
+        if isinstance(action, int | np.integer) and 0 <= action < action_count:
+            flags[action] = 1
+    if not 0 < sum(flags) == len(actions):
+        raise Breach(
+            index,
+            f"legal_actions() should list one or more distinct integers from 0 to "
+            f"{action_count - 1}, not {brief(list(actions))}.",
+        )
+    return bytes(flags)
+
+
+def _pack_rows(answers: Sequence[Any], width: int, code: str, method: str, reason: str) -> Array:
+    """`struct` reads a list of floats several times as fast as NumPy does."""
+    pack, packed = struct.Struct(f"={width}{code}").pack, []
+    for answer in answers:
+        try:
+            packed.append(pack(*answer) if type(answer) is list else _pack_any(pack, answer))
+        except (struct.error, OverflowError):
+            packed.append(_pack_any(pack, answer))
+    rows = np.frombuffer(b"".join([row or pack(*[math.nan] * width) for row in packed]), f"={code}")
+    rows = rows.reshape(len(answers), width)
+    for index in np.flatnonzero(~np.isfinite(rows).all(axis=1)).tolist():
+        raise Breach(
+            index,
+            f"{method} should be {width} finite numbers, {reason}, not {brief(answers[index])}.",
+        )
+    return rows
+
+
+def _pack_any(pack: Any, answer: Any) -> bytes | None:
+    try:
+        return pack(*np.ravel(answer).tolist())
+    except (struct.error, OverflowError, ValueError):
+        return None

@@ -1,0 +1,118 @@
+"""The deterministic actor and the Q functions that DDPG and TD3 train, with their targets."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rlkit import seeding
+from rlkit.config import setting, with_default
+from rlkit.experience.off_policy import OffPolicyConfig
+from rlkit.networks.backend import tf
+from rlkit.networks.encoders import EncoderFactory
+from rlkit.networks.initializers import FORMS, parse_initializer
+from rlkit.networks.network import Architecture, Network, observed
+from rlkit.networks.optimizers import OPTIMIZERS, checked_options, make_optimizer
+from rlkit.networks.settings import ActorCriticConfig, for_role
+from rlkit.networks.steps import minimize
+from rlkit.networks.variables import copy_weights, move_towards
+from rlkit.spaces import Interface
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _SharedConfig(ActorCriticConfig, OffPolicyConfig):
+    activation: str = with_default(ActorCriticConfig, "activation", "relu")
+    target_rate: float = setting(
+        0.005, "Share of the way that a target moves to its network each step.", above=0, at_most=1
+    )
+    weight_init: str = setting("fan_in", f"Initial weights: {FORMS}.", parse=parse_initializer)
+    bias_init: str = setting(
+        "fan_in", "Initial biases, in the same forms.", parse=parse_initializer
+    )
+    optimizer: str = setting("adam", "The optimiser.", choices=OPTIMIZERS)
+    optimizer_options: dict[str, float] | None = setting(
+        None, 'Further arguments of the Keras optimiser, such as {"epsilon": 1e-8}.'
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DeterministicConfig(_SharedConfig):
+    actor_weight_init: str | None = for_role(_SharedConfig, "weight_init", "actor")
+    critic_weight_init: str | None = for_role(_SharedConfig, "weight_init", "critic")
+    actor_bias_init: str | None = for_role(_SharedConfig, "bias_init", "actor")
+    critic_bias_init: str | None = for_role(_SharedConfig, "bias_init", "critic")
+    actor_optimizer: str | None = for_role(_SharedConfig, "optimizer", "actor")
+    critic_optimizer: str | None = for_role(_SharedConfig, "optimizer", "critic")
+    actor_optimizer_options: dict[str, float] | None = for_role(
+        _SharedConfig, "optimizer_options", "actor"
+    )
+    critic_optimizer_options: dict[str, float] | None = for_role(
+        _SharedConfig, "optimizer_options", "critic"
+    )
+    actor_learning_rate: float | None = for_role(_SharedConfig, "learning_rate", "actor")
+    critic_learning_rate: float | None = for_role(_SharedConfig, "learning_rate", "critic")
+
+    def _check_combination(self) -> None:
+        super()._check_combination()
+        for role in ("actor", "critic"):
+            checked_options(self.of(role, "optimizer"), self.of(role, "optimizer_options") or {})
+
+
+class Learner:
+    """The "actor" or a "critic": a network, its target and its optimiser."""
+
+    def __init__(
+        self,
+        role: str,
+        config: DeterministicConfig,
+        interface: Interface,
+        encoders: EncoderFactory,
+        seed: int,
+        twin: int = 0,
+    ) -> None:
+        is_actor, actions = role == "actor", interface.actions.width
+        shape = ("hidden_sizes", "activation", "weight_init", "bias_init")
+        architecture = Architecture(squash=is_actor, **{n: config.of(role, n) for n in shape})
+        self.network, self.target = (
+            Network(
+                name,
+                architecture,
+                interface.observations,
+                output_width=actions if is_actor else 1,
+                encoder=encoders.make(),
+                action_width=0 if is_actor else actions,
+            )
+            for name in (role, f"target_{role}")
+        )
+        self.network.initialize(seeding.stream(seed, role, twin))
+        copy_weights(self.target, self.network)
+        self.optimizer = make_optimizer(
+            self.network.trainable_variables,
+            *(
+                config.of(role, name)
+                for name in ("learning_rate", "optimizer", "optimizer_options")
+            ),
+        )
+        self._target_rate = config.target_rate
+
+    @property
+    def variables(self) -> list[Any]:
+        return [*self.network.variables, *self.target.variables, *self.optimizer.variables]
+
+    def minimize(self, loss_of: Callable[[], Any]) -> Any:
+        return minimize(self.optimizer, self.network.trainable_variables, loss_of)
+
+    def fit(self, batch: Mapping[str, Any], targets: Any) -> Any:
+        """Takes a critic's step on the squared error of the batch's actions."""
+        return self.minimize(
+            lambda: tf.reduce_mean(
+                tf.square(q_values(self.network, batch, batch["actions"]) - targets)
+            )
+        )
+
+    def update_target(self) -> None:
+        move_towards(self.target, self.network, self._target_rate)
+
+
+def q_values(critic: Network, batch: Mapping[str, Any], actions: Any, prefix: str = "") -> Any:
+    """Q of the batch's observations, or with the prefix "next_" of those that followed."""
+    return critic({**observed(batch, prefix), "actions": actions})[:, 0]

@@ -1,0 +1,227 @@
+"""Runs a Keras model, the user's or the built-in one, over the structured observation."""
+
+import contextlib
+import inspect
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rlkit import references, seeding
+from rlkit.errors import ConfigError, brief
+from rlkit.networks.backend import keras, tf
+from rlkit.networks.keras_json import describe_model
+from rlkit.networks.pictures import PictureEncoder
+from rlkit.networks.steps import compiled
+from rlkit.spaces import ObservationLayout
+from rlkit.storage import Array, State
+
+Builder: TypeAlias = Callable[..., Any]
+
+BUILT_IN = "pictures"
+NAMES = ("auto", "flat", "custom")
+
+
+def check_encoder_name(text: str) -> None:
+    if text not in NAMES and ":" not in text:
+        raise ValueError('an encoder is "auto", "flat" or "package.module:function"')
+
+
+def encoder_name(encoder: Builder | str | None) -> dict[str, str]:
+    """Returns the config override that records the constructor's `encoder` argument."""
+    if encoder is None:
+        return {}
+    if isinstance(encoder, keras.Layer) or not (isinstance(encoder, str) or callable(encoder)):
+        raise ConfigError(
+            f"encoder must be a function that builds a new Keras model, not {brief(encoder)}. "
+            "The actor and the critic each need a model of their own."
+        )
+    name = encoder if isinstance(encoder, str) else references.reference_to(encoder)
+    return {"encoder": name or "custom"}
+
+
+class EncoderFactory:
+    """Makes an encoder for each of an agent's networks, or None where there is to be none."""
+
+    def __init__(
+        self, name: str, given: Builder | str | None, layout: ObservationLayout, seed: int
+    ) -> None:
+        self._name, self._layout, self._seed = name, layout, seed
+        self._made: list[ObservationEncoder] = []
+        self._builder: Builder | None = None
+        if callable(given):
+            self._builder = given
+        elif name == "custom":
+            raise ConfigError("This encoder has no importable name. Pass it again, as encoder=.")
+        elif name not in NAMES:
+            self._builder = references.resolve(name)
+        elif name == "auto" and layout.pixel_width:
+            self._name, self._builder = BUILT_IN, lambda: PictureEncoder(layout)
+
+    @property
+    def is_used(self) -> bool:
+        return self._builder is not None
+
+    def make(self) -> "ObservationEncoder | None":
+        if self._builder is None:
+            return None
+        seed = seeding.derived_seed(self._seed, "encoder", len(self._made))
+        encoder = ObservationEncoder(self._builder, self._name, self._layout, seed)
+        earlier = {id(v) for other in self._made for v in other.trainable_variables}
+        if any(id(variable) in earlier for variable in encoder.trainable_variables):
+            raise ConfigError(
+                "The encoder function returned trainable layers that it had returned before. "
+                "Create them inside the function: each network needs its own."
+            )
+        if not self._made:
+            encoder.require_gradients()
+        self._made.append(encoder)
+        return encoder
+
+
+class ObservationEncoder(keras.Model):
+    """Unpacks `vector` and `pixels` into the observation's nesting, and applies the model."""
+
+    def __init__(self, builder: Builder, source: str, layout: ObservationLayout, seed: int) -> None:
+        super().__init__(name="encoder", dtype="float32")
+        self._builder, self._source, self._layout, self._seed = builder, source, layout, seed
+        self.build()
+        # The weights are arguments, so that one trace serves every snapshot and every batch size.
+        self._apply = compiled(
+            self._apply_with,
+            xla=False,
+            signature=[
+                [tf.TensorSpec(v.shape, v.dtype) for v in self.weights],
+                tf.TensorSpec((None, layout.vector_width), tf.float32),
+                tf.TensorSpec((None, layout.pixel_width), tf.uint8),
+            ],
+        )
+
+    def build(self, input_shape: Any = None) -> None:
+        with _seeded_keras(self._seed):
+            self.model = self._new_model()
+            try:
+                # An eager call builds whatever the model's own build() left out.
+                self.width = self.call(self.probe()).shape[1]
+            except (ValueError, TypeError, KeyError, tf.errors.InvalidArgumentError) as error:
+                shapes = [(None, *self._layout.feature_shape(i)) for i in self._leaf_indices()]
+                raise ConfigError(
+                    f"The encoder cannot take the observation, which comes as float32 tensors of "
+                    f"shape {self._layout.tree.nest(shapes)}: {_summary(error)}"
+                ) from error
+
+    def call(self, inputs: Mapping[str, Any]) -> Any:
+        layout, leaves = self._layout, []
+        for index, (leaf, columns) in enumerate(layout.placed_leaves()):
+            if leaf.is_picture:
+                values = (
+                    tf.cast(inputs["pixels"][:, columns], tf.float32) * layout.pixel_scale[columns]
+                )
+            else:
+                values = inputs["vector"][:, columns]
+            leaves.append(tf.reshape(values, (tf.shape(values)[0], *layout.feature_shape(index))))
+        observation = _as_wanted(layout.tree.nest(leaves), getattr(self.model, "input", None))
+        features = self.model(observation, training=False)
+        if not tf.is_tensor(features):
+            raise TypeError(f"it must return one tensor, not a {type(features).__name__}")
+        return tf.cast(tf.reshape(features, (-1, math.prod(features.shape[1:]))), tf.float32)
+
+    def probe(self) -> dict[str, Array]:
+        """A fixed input. Its output is saved, to recognise the encoder when it is rebuilt."""
+        vector = np.sin(np.arange(2 * self._layout.vector_width)).astype(np.float32)
+        pixels = (np.arange(2 * self._layout.pixel_width) * 37 % 251).astype(np.uint8)
+        return {"vector": vector.reshape(2, -1), "pixels": pixels.reshape(2, -1)}
+
+    def require_gradients(self) -> None:
+        variables = self.trainable_variables
+        with tf.GradientTape() as tape:
+            total = tf.reduce_sum(self.call(self.probe()))
+        gradients = tape.gradient(total, variables) if variables else []
+        if missing := [v.path for v, g in zip(variables, gradients, strict=True) if g is None]:
+            raise ConfigError(
+                f"These variables of the encoder get no gradient: {', '.join(missing)}. Use them in "
+                "call() with differentiable ops, build each layer in build(), or freeze them."
+            )
+
+    def snapshot(self) -> "FrozenEncoder":
+        return FrozenEncoder(self, [tf.identity(variable.value) for variable in self.weights])
+
+    def _apply_with(self, weights: list[Any], vector: Any, pixels: Any) -> Any:
+        with keras.StatelessScope(list(zip(self.weights, weights, strict=True))):
+            return self.call({"vector": vector, "pixels": pixels})
+
+    def _leaf_indices(self) -> range:
+        return range(len(self._layout.tree.leaves))
+
+    def _new_model(self) -> Any:
+        layout, arguments = self._layout, []
+        if not callable(self._builder):
+            raise ConfigError(f"The encoder {self._source!r} must be a function.")
+        if _wants_argument(self._builder):
+            # Keras warns unless an input in a dict is named after its key.
+            names = ["_".join(map(str, leaf.path)).replace("/", "_") for leaf in layout.tree.leaves]
+            inputs = [
+                keras.Input(layout.feature_shape(i), dtype="float32", name=name or None)
+                for i, name in enumerate(names)
+            ]
+            arguments = [layout.tree.nest(inputs)]
+        model = self._builder(*arguments)
+        if isinstance(model, keras.KerasTensor) and arguments:
+            raise ConfigError("The encoder function must return keras.Model(inputs, features).")
+        if not isinstance(model, keras.Layer):
+            raise ConfigError(
+                f"The encoder function must return a Keras model, not {brief(model)}."
+            )
+        return model
+
+
+class FrozenEncoder:
+    """An encoder with its own copy of the weights, which takes and returns NumPy arrays."""
+
+    def __init__(self, encoder: ObservationEncoder, weights: list[Any]) -> None:
+        self._encoder, self._weights = encoder, weights
+
+    def __call__(self, vector: Array, pixels: Array) -> Array:
+        return self._encoder._apply(self._weights, tf.constant(vector), tf.constant(pixels)).numpy()
+
+    def describe(self) -> State:
+        encoder = self._encoder
+        return {
+            "source": encoder._source,
+            **({} if encoder._source == BUILT_IN else describe_model(encoder.model)),
+            "weights": [np.asarray(weight) for weight in self._weights],
+            "probe_features": self(**encoder.probe()),
+        }
+
+
+def _wants_argument(builder: Builder) -> bool:
+    try:
+        inspect.signature(builder).bind()
+    except TypeError:
+        return True
+    return False
+
+
+def _as_wanted(observation: Any, wanted: Any) -> Any:
+    """Leaves out the keys that a functional model does not list among its inputs."""
+    if isinstance(observation, dict) and isinstance(wanted, Mapping):
+        return {key: _as_wanted(observation[key], part) for key, part in wanted.items()}
+    return observation
+
+
+@contextlib.contextmanager
+def _seeded_keras(seed: int) -> Iterator[None]:
+    """Unseeded Keras initializers draw their seeds from Python's global generator."""
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+def _summary(error: Exception) -> str:
+    text = str(error).partition("Arguments received by")[0]
+    return " ".join(text.replace("\x1b[1m", "").replace("\x1b[0m", "").split())

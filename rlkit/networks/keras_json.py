@@ -1,0 +1,91 @@
+"""A Keras model's architecture as JSON, and what can be rebuilt from it without trust."""
+
+import json
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from rlkit import references
+from rlkit.networks.backend import keras
+from rlkit.storage import State
+
+_STOCK_MODULES = (
+    "keras",
+    "keras.activations",
+    "keras.constraints",
+    "keras.initializers",
+    "keras.layers",
+    "keras.regularizers",
+    "keras.src.models.functional",
+    "keras.src.ops.core",
+    "keras.src.ops.image",
+    "keras.src.ops.linalg",
+    "keras.src.ops.math",
+    "keras.src.ops.nn",
+    "keras.src.ops.numpy",
+)
+_PLAIN_VALUES = (
+    "__keras_tensor__",
+    "__tuple__",
+    "__slice__",
+    "__ellipsis__",
+    "__numpy__",
+    "__tensor__",
+)
+# These are Keras's own, but they run code or read files that their config names.
+_UNSAFE_CLASSES = (
+    "Lambda",
+    "TFSMLayer",
+    "TorchModuleWrapper",
+    "JaxLayer",
+    "FlaxLayer",
+    "IntegerLookup",
+    "StringLookup",
+    "TextVectorization",
+)
+
+
+def describe_model(model: Any) -> State:
+    """Returns the architecture, if Keras can serialise it, and the names of its custom classes."""
+    classes = {type(layer) for layer in model._flatten_layers()}
+    custom = [references.reference_to(c) for c in classes if not c.__module__.startswith("keras.")]
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About lambdas, which load only with trust anyway.
+            architecture = json.dumps(keras.saving.serialize_keras_object(model))
+    except (NotImplementedError, TypeError, ValueError):
+        architecture = None
+    return {"architecture": architecture, "classes": sorted(filter(None, custom))}
+
+
+def is_stock(description: State) -> bool:
+    """Whether the model is made of Keras's own layers alone, so that loading it runs no code."""
+    if description["architecture"] is None:
+        return False
+    return all(map(_is_stock_object, _objects(json.loads(description["architecture"]))))
+
+
+def rebuild_model(description: State, *, trust: bool) -> Any:
+    """With `trust`, imports the custom classes and leaves Keras's safe mode."""
+    classes = [references.resolve(name) for name in description["classes"]] if trust else []
+    return keras.saving.deserialize_keras_object(
+        json.loads(description["architecture"]),
+        custom_objects={custom.__name__: custom for custom in classes},
+        safe_mode=not trust,
+    )
+
+
+def _is_stock_object(config: State) -> bool:
+    if "module" not in config:
+        return config["class_name"] in _PLAIN_VALUES
+    if config["class_name"] == "function":
+        return bool(config["module"] == "keras.activations")
+    return config["module"] in _STOCK_MODULES and config["class_name"] not in _UNSAFE_CLASSES
+
+
+def _objects(value: Any) -> Iterator[State]:
+    if isinstance(value, dict) and "class_name" in value:
+        yield value
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _objects(item)

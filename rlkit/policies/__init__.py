@@ -1,0 +1,1 @@
+"""Immutable policies and their NumPy forward pass. Nothing here imports TensorFlow."""

@@ -1,0 +1,75 @@
+"""Running statistics, and the frozen scaling that a policy takes from them."""
+
+import dataclasses
+
+import numpy as np
+
+from rlkit.storage import Array, State, copy_into
+
+_LIMIT = 10.0  # In standard deviations.
+
+
+class Moments:
+    """The mean and variance of each column of all rows seen, in float64."""
+
+    def __init__(self, width: int) -> None:
+        self.count = 0
+        self.mean = np.zeros(width)
+        self._squared_deviations = np.zeros(width)
+
+    def add(self, rows: Array) -> None:
+        """Merges rows of shape [n, width], by the pairwise rule of Chan, Golub and LeVeque."""
+        if not len(rows):
+            return
+        mean = rows.mean(axis=0, dtype=np.float64)
+        shift, total = mean - self.mean, self.count + len(rows)
+        self._squared_deviations += np.square(rows - mean).sum(axis=0)
+        self._squared_deviations += np.square(shift) * (self.count * len(rows) / total)
+        self.mean = self.mean + shift * (len(rows) / total)
+        self.count = total
+
+    def inverse_std(self) -> Array:
+        """1 / standard deviation, and 1 for a column that has varied by rounding at most."""
+        std = np.sqrt(self._squared_deviations / max(self.count, 1))
+        return 1 / np.where(std > 1e-11 * np.abs(self.mean) + 1e-12, std, 1.0)
+
+    def get_state(self) -> State:
+        return {"count": self.count, "mean": self.mean, "deviations": self._squared_deviations}
+
+    def set_state(self, state: State) -> None:
+        self.count = int(state["count"])
+        copy_into(self.mean, state["mean"])
+        copy_into(self._squared_deviations, state["deviations"])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scaling:
+    """Maps raw vectors to float32 network inputs: centre, scale, then clip to `limit`."""
+
+    mean: Array
+    scale: Array
+    limit: Array
+
+    def __call__(self, vector: Array) -> Array:
+        scaled = vector - self.mean
+        scaled *= self.scale
+        return np.maximum(np.minimum(scaled, self.limit), -self.limit).astype(np.float32)
+
+
+class Normalizer(Moments):
+    """Statistics of observation vectors, applied only to the `columns` that are flagged."""
+
+    def __init__(self, columns: Array) -> None:
+        super().__init__(len(columns))
+        self._columns = columns
+
+    def observe(self, records: Array) -> None:
+        if self._columns.any():
+            self.add(records.ravel()["vector"])
+
+    def scaling(self) -> Scaling:
+        return Scaling(
+            mean=np.where(self._columns, self.mean, 0.0),
+            scale=np.where(self._columns, self.inverse_std(), 1.0),
+            limit=np.where(self._columns, _LIMIT, np.inf),
+        )

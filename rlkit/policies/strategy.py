@@ -1,0 +1,139 @@
+"""A game's strategy: a map from information states to probabilities of legal actions."""
+
+import abc
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from rlkit import storage
+from rlkit.errors import DivergenceError, GameError
+from rlkit.numerics import all_finite
+from rlkit.policies.forward import Forward
+from rlkit.storage import Array, PathLike, State
+
+# Maps a player, tensors [n, width] and legal flags [n, actions] to probabilities [n, actions].
+Strategies: TypeAlias = Callable[[int, Array, Array], Array]
+
+_NOTHING = np.zeros((0, 0), np.float32)
+
+
+def regret_matching(advantages: Array, legal: Array) -> Array:
+    """Plays in proportion to positive advantages. If there is none, plays the best legal action."""
+    advantages = np.where(legal, advantages.astype(np.float64), -np.inf)
+    best = advantages.max(axis=1, keepdims=True)
+    shares = np.where(best > 0, np.maximum(advantages, 0), advantages == best)
+    return shares / shares.sum(axis=1, keepdims=True)
+
+
+def network_outputs(network: Forward, inputs: Array) -> Array:
+    outputs, _ = network(inputs, _NOTHING, _NOTHING)
+    if not all_finite(outputs):
+        raise DivergenceError(
+            "A network's outputs are NaN or infinite, so it has diverged. Lower learning_rate."
+        )
+    return outputs
+
+
+def with_player(inputs: Array, players: Array, width: int) -> Array:
+    """Pads `inputs` to `width` with who is to act, one-hot, as two players' tensors may be equal."""
+    return np.hstack([inputs, players[:, None] == np.arange(width - inputs.shape[1])])
+
+
+class Strategy(abc.ABC):
+    """An immutable strategy for all players of a game."""
+
+    def __init__(self, input_scale: Array, player_count: int, action_count: int) -> None:
+        self._input_scale = input_scale
+        self._player_count, self._action_count = player_count, action_count
+
+    def action_probabilities(self, state: Any, player_id: int | None = None) -> dict[int, float]:
+        """Returns `{legal action: probability}` for the player to act.
+
+        `player_id` is there for OpenSpiel's tools, and must be that player if it is given.
+        """
+        if state.is_terminal() or state.is_chance_node() or state.current_player() < 0:
+            raise GameError(
+                "No single player is to act in this state. For a simultaneous game, take the "
+                "states from rlkit.load_game(game), which converts it to turns."
+            )
+        if player_id not in (None, state.current_player()):
+            raise GameError(f"Player {state.current_player()} is to act, not player {player_id}.")
+        probabilities = self._probabilities([state])[0]
+        return {int(action): float(probabilities[action]) for action in state.legal_actions()}
+
+    def save(self, folder: PathLike) -> None:
+        """Writes the strategy into `folder`, for `rlkit.load_policy`."""
+        content = {"plays": "game", "players": self._player_count, "input_scale": self._input_scale}
+        storage.write_document(Path(folder), "policy", content | self._describe())
+
+    @abc.abstractmethod
+    def _describe(self) -> State: ...
+
+    @abc.abstractmethod
+    def _probabilities(self, states: Sequence[Any]) -> Array:
+        """Returns [states, actions]."""
+
+    @abc.abstractmethod
+    def _for_traversals(self, rng: np.random.Generator) -> Strategies:
+        """Returns play from tensors alone that, averaged over calls, is this strategy."""
+
+    def _check_game(self, player_count: int, action_count: int) -> None:
+        if (player_count, action_count) != (self._player_count, self._action_count):
+            raise GameError(
+                f"The strategy is for another game: it has {self._player_count} players and "
+                f"{self._action_count} actions, and this game has {player_count} and {action_count}."
+            )
+
+    def _read(self, states: Sequence[Any]) -> tuple[Array, Array, Array]:
+        """Returns the players, tensors and legal flags of `states`."""
+        players = np.array([state.current_player() for state in states], np.int64)
+        tensors = np.empty((len(states), len(self._input_scale)), np.float32)
+        legal = np.zeros((len(states), self._action_count), bool)
+        for row, (state, player) in enumerate(zip(states, players.tolist(), strict=True)):
+            tensor = np.ravel(state.information_state_tensor(player))
+            actions = list(state.legal_actions())
+            fits = player < self._player_count and max(actions) < self._action_count
+            if not fits or tensor.shape != self._input_scale.shape:
+                raise GameError(
+                    f"The strategy is for another game, with {self._player_count} players, "
+                    f"{self._action_count} actions and tensors of {len(self._input_scale)} numbers. "
+                    f"This state's tensor has {tensor.size}."
+                )
+            tensors[row], legal[row, actions] = tensor, True
+        return players, tensors, legal
+
+
+class NetworkStrategy(Strategy):
+    """One network, which gives the logits of the average strategy."""
+
+    def __init__(self, network: Forward, input_scale: Array, player_count: int) -> None:
+        super().__init__(input_scale, player_count, len(network.head.bias))
+        self._network = network
+        self._width = len((*network.hidden, network.head)[0].kernel)
+
+    @classmethod
+    def _from_description(cls, content: State) -> Self:
+        network = Forward.from_description(content["network"])
+        strategy = cls(network, content["input_scale"], content["players"])
+        # One pass finds arrays that do not fit each other.
+        strategy._play(np.zeros(1), strategy._input_scale[None], np.ones((1, 1), bool))
+        return strategy
+
+    def _describe(self) -> State:
+        return {"network": self._network.describe()}
+
+    def _probabilities(self, states: Sequence[Any]) -> Array:
+        return self._play(*self._read(states))
+
+    def _for_traversals(self, rng: np.random.Generator) -> Strategies:
+        return lambda player, tensors, legal: self._play(
+            np.full(len(legal), player), tensors, legal
+        )
+
+    def _play(self, players: Array, tensors: Array, legal: Array) -> Array:
+        inputs = with_player(tensors * self._input_scale, players, self._width)
+        logits = np.where(legal, network_outputs(self._network, inputs).astype(np.float64), -np.inf)
+        shares = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return shares / shares.sum(axis=1, keepdims=True)

@@ -1,0 +1,16 @@
+"""Trains PPO. It takes the flags of `rlkit train`, and `--help` lists them.
+
+python scripts/train_ppo.py --env=CartPole-v1 --out=runs/ppo
+"""
+
+from absl import app
+
+from rlkit.cli import main as cli
+
+
+def main(argv: list[str]) -> int:
+    return cli.main(["train", "--algo=ppo", *argv[1:]])
+
+
+if __name__ == "__main__":
+    app.run(main, flags_parser=cli.leave_flags)

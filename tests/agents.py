@@ -1,0 +1,76 @@
+"""Agents that are small enough to train in a moment."""
+
+import contextlib
+
+import numpy as np
+
+import rlkit
+from rlkit.networks.backend import tf
+
+_ON_POLICY = {"hidden_sizes": (8,), "num_envs": 2, "rollout_steps": 16}
+_OFF_POLICY = {
+    "hidden_sizes": (8,),
+    "rollout_steps": 16,
+    "warmup_steps": 8,
+    "steps_per_update": 8,
+    "updates_per_step": 0.25,
+    "batch_size": 8,
+    "replay_capacity": 100,
+}
+TINY = {
+    "TRPO": _ON_POLICY | {"value_epochs": 1, "cg_iterations": 3},
+    "PPO": _ON_POLICY | {"epochs": 2},
+    "ARS": {"num_directions": 2, "num_envs": 2, "max_episode_steps": 12},
+    "DDPG": _OFF_POLICY,
+    "TD3": _OFF_POLICY,
+    "DeepCFR": {
+        "hidden_sizes": (8,),
+        "num_traversals": 20,
+        "advantage_steps": 3,
+        "strategy_steps": 3,
+        "batch_size": 16,
+        "memory_capacity": 1000,
+    },
+}
+ON_POLICY, OFF_POLICY = ("TRPO", "PPO"), ("DDPG", "TD3")
+ANY_ACTION = (*ON_POLICY, "ARS")
+ENV_ALGORITHMS = (*ANY_ACTION, *OFF_POLICY)
+ALGORITHMS = (*ENV_ALGORITHMS, "DeepCFR")
+
+
+def tiny(algo, env=None, **overrides):
+    env = env or ("kuhn_poker" if algo == "DeepCFR" else "Pendulum-v1")
+    return getattr(rlkit, algo)(env, **TINY[algo] | overrides)
+
+
+def iterate(agent, iterations=1, **options):
+    return [
+        row for _ in range(iterations) for row in agent.train(1, progress=False, **options).metrics
+    ]
+
+
+def without_timings(metrics):
+    return [{k: v for k, v in row.items() if "second" not in k} for row in metrics]
+
+
+def weights_of(agent):
+    return agent._stateful_parts()["variables"].get_state()["values"]
+
+
+def flat_weights(model):
+    return np.concatenate([variable.numpy().ravel() for variable in model.trainable_variables])
+
+
+def actor_of(agent):
+    """The Keras `Network` that acts."""
+    return getattr(agent._actor, "network", agent._actor)
+
+
+@contextlib.contextmanager
+def eagerly():
+    """Skips compilation, which takes longer than the few steps of most tests."""
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(False)

@@ -1,0 +1,16 @@
+import os
+
+import hypothesis
+from absl import flags
+
+# Test processes run side by side, so more threads would only get in each other's way.
+for variable in ("OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
+    os.environ.setdefault(variable, "1")
+
+# pytest does not parse absl's flags, which create_tempdir reads.
+flags.FLAGS.mark_as_parsed()
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60
+)
+hypothesis.settings.load_profile("seeded")

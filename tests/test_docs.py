@@ -1,0 +1,61 @@
+"""Runs the docs' code, and holds the docs to the package."""
+
+import contextlib
+import io
+import re
+import shlex
+from pathlib import Path
+from unittest import mock
+
+from absl.testing import parameterized
+
+import rlkit
+from rlkit.algorithms import CLASS_NAMES
+from rlkit.cli.main import COMMANDS, main
+from tests.agents import eagerly, iterate, tiny
+from tests.test_games import needs_openspiel
+
+ROOT = Path(__file__).parent.parent
+
+
+class DocsTest(parameterized.TestCase):
+    def run_page(self, page):
+        """Runs its Python and its rlkit commands in order, and compares any output that it shows."""
+        blocks, names = re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
+        self.assertNotEmpty(blocks)
+        self.enter_context(contextlib.chdir(self.create_tempdir().full_path))
+        self.enter_context(mock.patch("sys.stdin", io.StringIO("q\n")))
+        printed = self.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        for language, text in blocks:
+            if language == "python":
+                exec(compile(text, page, "exec"), names)
+            elif language == "text":
+                self.assertEndsWith(printed.getvalue(), text)
+            for line in re.findall(r"^rlkit (.*)", text, re.MULTILINE):
+                self.assertEqual(main(shlex.split(line)), 0, line)
+
+    @parameterized.parameters("README.md", "docs/own-env.md", "docs/own-game.md")
+    def test_page_runs(self, page):
+        self.run_page(page)
+
+    @needs_openspiel
+    def test_openspiel_page_runs(self):
+        self.run_page("docs/openspiel.md")
+
+    def test_reference_lists_the_public_interface(self):
+        reference = (ROOT / "docs/reference.md").read_text()
+        for name in (*rlkit.__all__, *(f"rlkit {command}" for command in COMMANDS)):
+            self.assertIn(name, reference)
+
+    @parameterized.parameters(*CLASS_NAMES.items())
+    def test_each_logged_number_is_explained(self, algo, class_name):
+        pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in (algo, "reference"))
+        with eagerly():
+            (row,) = iterate(tiny(class_name))
+        for name in row:
+            self.assertIn(f"`{re.sub(r'_[0-9]+$', '_<player>', name)}`", pages)
+
+    def test_links_lead_somewhere(self):
+        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+            for link in re.findall(r"\]\(([^)#]+)", page.read_text()):
+                self.assertTrue((page.parent / link).exists(), (page, link))

@@ -1,0 +1,126 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+from absl.testing import parameterized
+
+from rlkit.networks.backend import keras, tf
+from rlkit.networks.initializers import parse_initializer
+from rlkit.networks.memory import Memory
+from rlkit.networks.natural_gradient import conjugate_gradient
+from rlkit.networks.network import Architecture, Network
+from rlkit.policies.forward import ACTIVATIONS
+
+
+def randomize(layer, rng, scale=0.5):
+    for variable in layer.trainable_variables:
+        variable.assign(rng.normal(0, scale, variable.shape))
+
+
+class ForwardTest(parameterized.TestCase):
+    @parameterized.product(activation=tuple(ACTIVATIONS), recurrent=(None, "gru", "lstm"))
+    def test_numpy_equals_keras(self, activation, recurrent):
+        rng = np.random.default_rng(0)
+        architecture = Architecture(
+            hidden_sizes=(5, 4),
+            activation=activation,
+            recurrent=recurrent,
+            recurrent_size=3,
+            squash=not recurrent,
+        )
+        network = Network("actor", architecture, 6, 2)
+        randomize(network, rng)
+        vector = rng.normal(size=(7, 2, 6)).astype(np.float32)
+        state = rng.normal(size=(2, network.state_width)).astype(np.float32)
+        ended = rng.random((7, 2)) < 0.3
+        starts = np.vstack([[False, False], ended[:-1]])
+        expected = network({"vector": vector.swapaxes(0, 1), "state": state, "starts": starts.T})
+
+        forward, no_pixels = network.snapshot(), np.zeros((7, 2, 0), np.uint8)
+        unrolled, _ = forward.unroll(vector, no_pixels, state, ended)
+        np.testing.assert_allclose(unrolled.swapaxes(0, 1), expected, atol=1e-5)
+        for step in range(7):
+            outputs, state = forward(vector[step], no_pixels[step], state * ~starts[step, :, None])
+            np.testing.assert_allclose(outputs, expected[:, step], atol=1e-5)
+
+    @parameterized.parameters("gru", "lstm")
+    def test_memory_and_its_gradient_equal_those_of_the_keras_cell(self, kind):
+        rng, memory = np.random.default_rng(0), Memory(kind, 3)
+        cell = keras.layers.GRUCell(3) if kind == "gru" else keras.layers.LSTMCell(3)
+        memory.build((None, None, 4))
+        cell.build((None, 4))
+        randomize(memory, rng)
+        bias = memory.bias.numpy()
+        cell.set_weights(
+            [
+                memory.kernel.numpy(),
+                memory.state_kernel.numpy(),
+                np.stack([bias, 0 * bias]) if kind == "gru" else bias,
+            ]
+        )
+        inputs = tf.constant(rng.normal(size=(2, 6, 4)), tf.float32)
+        first = tf.constant(rng.normal(size=(2, memory.state_width)), tf.float32)
+        starts, mix = rng.random((2, 6)) < 0.3, rng.normal(size=(2, 6, 3))
+
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(inputs)
+            states, outputs = tf.split(first, memory.state_width // 3, axis=1), []
+            for step in range(6):
+                output, states = cell(inputs[:, step], [s * ~starts[:, step, None] for s in states])
+                outputs.append(output)
+            ours, theirs = memory(inputs, first, tf.constant(starts)), tf.stack(outputs, axis=1)
+            scores = [tf.reduce_sum(outputs * mix) for outputs in (ours, theirs)]
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+        for mine, reference in zip(
+            tape.gradient(scores[0], [inputs, memory.kernel, memory.state_kernel]),
+            tape.gradient(scores[1], [inputs, cell.kernel, cell.recurrent_kernel]),
+            strict=True,
+        ):
+            np.testing.assert_allclose(mine, reference, atol=1e-5)
+
+
+class MathematicsTest(parameterized.TestCase):
+    def test_conjugate_gradient_solves_a_system(self):
+        matrix = tf.constant([[4.0, 1, 0], [1, 3, 1], [0, 1, 2]])
+        for target, solution in (([6.0, 10, 8], [1, 2, 3]), ([0.0, 0, 0], [0, 0, 0])):
+            found = conjugate_gradient(
+                lambda x: tf.linalg.matvec(matrix, x), tf.constant(target), 50
+            )
+            np.testing.assert_allclose(found, solution, atol=1e-4)
+
+    def test_initializers(self):
+        def draw(text):
+            return parse_initializer(text)(np.random.default_rng(0), (400, 50), 400)
+
+        self.assertAlmostEqual(draw("normal(0.3)").std(), 0.3, delta=0.01)
+        self.assertAlmostEqual(draw("uniform(3e-3)").max(), 3e-3, delta=1e-5)
+        self.assertAlmostEqual(draw("fan_in").max(), 1 / 20, delta=1e-4)
+        np.testing.assert_allclose(
+            draw("orthogonal(2)").T @ draw("orthogonal(2)"), 4 * np.eye(50), atol=1e-9
+        )
+
+
+class BackendTest(parameterized.TestCase):
+    def run_python(self, program, **variables):
+        return subprocess.run(
+            [sys.executable, "-c", program],
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+        )
+
+    def test_another_backend_is_named(self):
+        result = self.run_python("import rlkit; rlkit.TRPO", KERAS_BACKEND="jax")
+        self.assertIn("Set KERAS_BACKEND=tensorflow", result.stderr)
+
+    def test_keras_json_does_not_matter_and_the_start_is_silent(self):
+        home = self.create_tempdir()
+        home.create_file("keras.json", '{"floatx": "float64", "backend": "jax"}')
+        program = (
+            "import os; os.environ.pop('KERAS_BACKEND', None)\n"
+            "from tests.agents import *\n"
+            "iterate(tiny('PPO')); iterate(tiny('DeepCFR'))"
+        )
+        result = self.run_python(program, KERAS_HOME=home.full_path)
+        self.assertEqual((result.returncode, result.stderr), (0, ""))
