@@ -18,7 +18,7 @@ from rlkit.storage import Array
 # Maps outputs, targets and legal flags, each [batch, actions], to a scalar.
 Loss: TypeAlias = Callable[[Any, Any, Any], Any]
 
-_BLOCK_ROWS = 1 << 15  # Rows that one compiled call takes.
+_BLOCK_ROWS = 1 << 14  # Rows that one compiled call takes.
 # With its usual averages, Adam cannot settle on a new target within a short fit, and the lag keeps
 # even rock-paper-scissors from converging.
 _SHORT_MEMORY = {"beta_1": 0.5, "beta_2": 0.99}
