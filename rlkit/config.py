@@ -58,6 +58,9 @@ class Config:
         "Seconds between checkpoints in a run folder. One is written at the end too.",
         above=0,
     )
+    worker_timeout: float = setting(
+        600.0, "Seconds that a worker may take for its part of an iteration.", above=0, at_most=1e6
+    )
 
     def __new__(cls, **values: Any) -> Self:
         # The generated __init__ would raise a bare TypeError with no suggestion.

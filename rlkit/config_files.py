@@ -16,7 +16,7 @@ ConfigT = TypeVar("ConfigT", bound=Config)
 ConfigLike: TypeAlias = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 
 # What a file may say besides an algorithm's settings. By import, these are arguments.
-RUN_KEYS = ("algo", "env", "env_kwargs", "game", "seed", "steps", "iterations")
+RUN_KEYS = ("algo", "env", "env_kwargs", "game", "seed", "steps", "iterations", "workers")
 
 _MAX_BYTES = 1 << 20
 

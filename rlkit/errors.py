@@ -33,6 +33,18 @@ class StorageError(Error):
     """A policy, checkpoint or run folder cannot be read or written."""
 
 
+class NewerFormatError(StorageError):
+    """A file is from a later version of rlkit."""
+
+
+class WorkerError(Error):
+    """A worker cannot be started, keeps dying, or hangs."""
+
+
+def missing_extra(feature: str, extra: str) -> str:
+    return f'{feature} needs the {extra} extra. In the rlkit checkout: pip install ".[{extra}]"'
+
+
 def suggestion(name: object, known: Iterable[str]) -> str:
     """Returns " Did you mean ...?" if a known name is close to `name`, else ""."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

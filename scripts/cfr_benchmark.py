@@ -11,7 +11,6 @@ import json
 import os
 import statistics
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -22,17 +21,12 @@ from absl import app, flags
 import rlkit
 from rlkit.games.best_response import ListedGame
 from scripts.cfr_picture import draw_curves
-from scripts.measuring import isolated, markdown_row, resident_gigabytes
+from scripts.measuring import CORE, PEER_PYTHON, SEEDS, chosen_part, isolated, print_row, resident_gigabytes
 
-_PEER = flags.DEFINE_string(
-    "peer_python", sys.executable, "The Python that runs OpenSpiel's solver."
-)
-_PEER_ITERATIONS = flags.DEFINE_integer("peer_iterations", 16, "Its iterations.", lower_bound=4)
+_PEER_ITERATIONS = flags.DEFINE_integer("peer_iterations", 16, "OpenSpiel's iterations.", lower_bound=4)
 _MAX_SECONDS = flags.DEFINE_float("max_seconds", 900, "Caps the time budget of each of our runs.")
-_SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "The seeds.")
 _CAPACITY = flags.DEFINE_integer("memory_capacity", None, "For a large game, if not the default.")
 _DEALS = flags.DEFINE_integer("deals", 100_000, "Of each match in a large game.")
-_CORE = flags.DEFINE_integer("core", 0, "The core to run on.")
 _PICTURE = flags.DEFINE_string("picture", "docs/leduc.png", "Where to draw the curves.")
 
 LEDUC = "openspiel:leduc_poker"
@@ -100,7 +94,7 @@ def node_curve(seed: int, budgets: list[float]) -> list[Point]:
 
 
 def ask_peer(*arguments: object) -> Any:
-    command = [_PEER.value, str(Path(__file__).with_name("cfr_peer.py")), *map(str, arguments)]
+    command = [PEER_PYTHON.value, str(Path(__file__).with_name("cfr_peer.py")), *map(str, arguments)]
     return json.loads(subprocess.check_output(command))
 
 
@@ -108,17 +102,14 @@ def print_points(name: str, target: float, points: list[Point], cost: str) -> No
     scores = [point["nash_conv"] for point in points]
     used = ", ".join(f"{point[cost]:,.0f}" for point in points)
     each = ", ".join(f"{score:.4f}" for score in scores)
-    print(
-        markdown_row(name, target, f"{statistics.median(scores):.4f}", each, f"{used} {cost}"),
-        flush=True,
-    )
+    print_row(name, target, f"{statistics.median(scores):.4f}", each, f"{used} {cost}")
 
 
 def timed_curves(game: str, budgets: list[float]) -> list[list[Point]]:
     # The first budget, of 0, is there to learn how long a fit takes.
     budgets = [0, *(min(budget, _MAX_SECONDS.value) for budget in budgets)]
     jobs = (
-        functools.partial(timed_curve, game, int(s), budgets, time.time()) for s in _SEEDS.value
+        functools.partial(timed_curve, game, int(s), budgets, time.time()) for s in SEEDS.value
     )
     return [isolated(job).value[1:] for job in jobs]
 
@@ -148,7 +139,7 @@ def within(game: str, budget: float, target: float) -> None:
 
 def nodes() -> None:
     budgets = [3e5, 1e6, 3e6, 1e7]
-    curves = [isolated(functools.partial(node_curve, int(s), budgets)).value for s in _SEEDS.value]
+    curves = [isolated(functools.partial(node_curve, int(s), budgets)).value for s in SEEDS.value]
     print_points("Leduc, 10 million nodes", 0.09, [curve[-1] for curve in curves], "nodes")
     keep_curves({"rlkit, deep_cfr_few_nodes": curves})
 
@@ -172,10 +163,7 @@ def rates() -> None:
         theirs = ask_peer("rate", game.removeprefix("openspiel:"), 8)
         traversals = 150 if name == "liars_dice_2" else 1500  # Its traversals are far larger.
         ours = isolated(functools.partial(traversal_rates, game, traversals, 8)).value
-        print(
-            markdown_row(name, f"{theirs:,.0f}", *(f"{n:,.0f} ({n / theirs:.1f}x)" for n in ours)),
-            flush=True,
-        )
+        print_row(name, f"{theirs:,.0f}", *(f"{n:,.0f} ({n / theirs:.1f}x)" for n in ours))
 
 
 def ablated(seed: int, overrides: dict[str, Any]) -> float:
@@ -186,13 +174,13 @@ def ablated(seed: int, overrides: dict[str, Any]) -> float:
 
 def departures() -> None:
     for name, overrides in DEPARTURES.items():
-        scores = ", ".join(f"{ablated(int(seed), overrides):.3f}" for seed in _SEEDS.value)
-        print(markdown_row(name, json.dumps(overrides), scores), flush=True)
+        scores = ", ".join(f"{ablated(int(seed), overrides):.3f}" for seed in SEEDS.value)
+        print_row(name, json.dumps(overrides), scores)
 
 
 def large(game: str) -> None:
     config = {"memory_capacity": _CAPACITY.value} if _CAPACITY.value else {}
-    started, solver = time.monotonic(), rlkit.DeepCFR(game, config, int(_SEEDS.value[0]))
+    started, solver = time.monotonic(), rlkit.DeepCFR(game, config, int(SEEDS.value[0]))
     early = None
     for share in (0.05, 0.2, 0.4, 0.6, 0.8, 1.0):
         while time.monotonic() - started < share * _MAX_SECONDS.value:
@@ -201,10 +189,7 @@ def large(game: str) -> None:
         counts = (
             f"{row[name]:,}" for name in ("iteration", "steps", "advantage_rows", "strategy_rows")
         )
-        print(
-            markdown_row(f"{time.monotonic() - started:.0f}", *counts, *resident_gigabytes()),
-            flush=True,
-        )
+        print_row(f"{time.monotonic() - started:.0f}", *counts, *resident_gigabytes())
     for name, opponent in (("uniform", "uniform"), ("the first snapshot", early)):
         print(
             f"Against {name}: {rlkit.match(solver.policy, opponent, game, deals=_DEALS.value)}",
@@ -223,11 +208,10 @@ def main(argv: list[str]) -> None:
         "departures": departures,
     }
     parts |= {name: functools.partial(large, game) for name, game in LARGE_GAMES.items()}
-    if len(argv) != 2 or argv[1] not in parts:
-        raise app.UsageError(f"Name one part: {', '.join(parts)}.")
-    os.sched_setaffinity(0, {_CORE.value})
+    part = chosen_part(argv, parts)
+    os.sched_setaffinity(0, {CORE.value})
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    parts[argv[1]]()
+    part()
 
 
 if __name__ == "__main__":

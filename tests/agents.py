@@ -1,6 +1,8 @@
 """Agents that are small enough to train in a moment."""
 
 import contextlib
+import json
+from pathlib import Path
 
 import numpy as np
 
@@ -55,6 +57,15 @@ def without_timings(metrics):
 
 def weights_of(agent):
     return agent._stateful_parts()["variables"].get_state()["values"]
+
+
+def rows_in(folder):
+    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def state_of(agent):
+    """All that a checkpoint holds, but for the time."""
+    return {name: value for name, value in agent._state().items() if name != "seconds"}
 
 
 def flat_weights(model):

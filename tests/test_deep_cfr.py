@@ -133,7 +133,7 @@ class SolvingTest(parameterized.TestCase):
             for _ in range(3):
                 iterate(first)
                 iterate(second)
-                second._sampler._tree.clear()
+                second._pool.local_host.tree.clear()
         np.testing.assert_equal(weights_of(first), weights_of(second))
 
 
@@ -168,7 +168,7 @@ class LargeGameTest(parameterized.TestCase):
         with eagerly():
             for _ in range(15):
                 row = solver._logged_iteration()
-                self.assertLess(solver._sampler._tree.nodes.size, 3000)
+                self.assertLess(solver._pool.local_host.tree.nodes.size, 3000)
         self.assertEqual((row["advantage_rows"], row["strategy_rows"]), (400, 200))
 
     def test_papers_procedure_solves_kuhn(self):

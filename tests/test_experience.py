@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 import rlkit
 from rlkit.experience.advantages import generalized_advantages
-from rlkit.experience.collector import Collector, CollectorConfig
+from rlkit.experience.collector import Collector, CollectorConfig, as_given
 from rlkit.experience.noise import ActionNoise
 from rlkit.experience.sources import EnvSource
 from rlkit.policies.normalizer import Moments
+from rlkit.workers.pool import Placement
 from tests.agents import OFF_POLICY, ON_POLICY, iterate, tiny
 from tests.envs import Scripted, clock, scripted
 
@@ -96,8 +97,8 @@ class CollectorTest(parameterized.TestCase):
     def test_no_transition_crosses_a_reset(self):
         lengths = itertools.cycle((3, 4))
         source = EnvSource(lambda: Scripted(observe=clock, length=next(lengths)))
-        collector = Collector(source, CollectorConfig(num_envs=2), seed=0)
-        rollout = collector.collect(12, lambda *_: np.zeros((2, 1)))
+        collector = Collector(source, CollectorConfig(num_envs=2), 0, Placement())
+        rollout = collector.collect(as_given, np.zeros((12, 2, 1)), np.zeros((2, 0)))
         times = rollout.observations["vector"][:-1, :, 0]
         self.assertEqual(times.T.tolist(), [[0, 1, 2] * 4, [0, 1, 2, 3] * 3])
         np.testing.assert_array_equal(rollout.next_observations()["vector"][:, :, 0], times + 1)
@@ -141,14 +142,16 @@ class StatisticsTest(parameterized.TestCase):
 
     @parameterized.parameters(1.0, 0.15)
     def test_noise_has_its_deviation_and_correlation(self, reversion):
-        noise, rng = ActionNoise((1, 2), 0.3, reversion), np.random.default_rng(0)
-        path = np.array([noise.advance(rng.normal(size=(1, 2)), [])[0] for _ in range(40_000)])
+        noise, rng = ActionNoise(0.3, reversion), np.random.default_rng(0)
+        path = np.zeros((40_000, 2))
+        for step in range(1, len(path)):
+            path[step] = noise.advance(path[step - 1], rng.normal(size=2), [])
         np.testing.assert_allclose(path.std(axis=0), 0.3, rtol=0.05)
         self.assertAlmostEqual(
             np.corrcoef(path[1:, 0], path[:-1, 0])[0, 1], 1 - reversion, delta=0.02
         )
         self.assertAlmostEqual(np.corrcoef(path.T)[0, 1], 0, delta=0.05)
-        self.assertEqual(noise.advance(np.ones((1, 2)), [0]).tolist(), [[0.3, 0.3]])
+        self.assertEqual(noise.advance(path[-1:], np.ones((1, 2)), [0]).tolist(), [[0.3, 0.3]])
 
 
 class EvaluationTest(parameterized.TestCase):

@@ -10,6 +10,7 @@ import rlkit
 PACKAGE = Path(rlkit.__file__).parent
 LAYERS = {
     "policies": 1,
+    "workers": 1,
     "experience": 2,
     "games": 2,
     "training": 3,
@@ -56,8 +57,11 @@ class LayerTest(absltest.TestCase):
     def test_only_spaces_knows_the_space_classes(self):
         self.assertEqual(importers_of("gymnasium.spaces"), {"spaces"})
 
-    def test_nothing_uses_pickle_or_tensorflow_1(self):
-        self.assertEmpty(importers_of("pickle"))
+    def test_only_what_talks_to_workers_pickles(self):
+        picklers = {path.name for _, path, name in imports() if "pickle" in name}
+        self.assertEqual(picklers, {"messages.py", "sources.py"})
+
+    def test_nothing_uses_tensorflow_1(self):
         for path in PACKAGE.rglob("*.py"):
             self.assertNotIn("compat.v1", path.read_text())
 

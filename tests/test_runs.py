@@ -15,20 +15,27 @@ import numpy as np
 from absl.testing import parameterized
 
 import rlkit
-from tests.agents import ALGORITHMS, eagerly, iterate, tiny, weights_of, without_timings
+from tests.agents import (
+    ALGORITHMS,
+    eagerly,
+    iterate,
+    rows_in,
+    state_of,
+    tiny,
+    weights_of,
+    without_timings,
+)
 from tests.envs import Scripted, scripted
 from tests.games import uniform
-
-
-def rows_in(folder):
-    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
 
 
 class RepeatTest(parameterized.TestCase):
     @parameterized.parameters(
         *((algo, {}) for algo in ALGORITHMS),
         ("PPO", {"recurrent": "gru"}),
-        ("DDPG", {"noise": "ou"}),
+        ("TRPO", {"recurrent": "lstm"}),
+        ("DDPG", {"noise": "ou", "replay_capacity": 20}),
+        ("DeepCFR", {"single_deep_cfr": True, "merge_samples": False, "memory_capacity": 30}),
     )
     def test_result_depends_on_the_seed_alone(self, algo, overrides):
         """Not on how the budget is split, on checkpoints or policies made, or on a reload."""
@@ -38,7 +45,7 @@ class RepeatTest(parameterized.TestCase):
         resumed = rlkit.load_agent(folder)
         iterate(resumed, 2, out=folder)
         self.assertEqual(without_timings(rows_in(folder)), without_timings(expected))
-        np.testing.assert_equal(weights_of(resumed), weights_of(unbroken))
+        np.testing.assert_equal(state_of(resumed), state_of(unbroken))
 
     @parameterized.parameters(*ALGORITHMS)
     def test_eager_run_agrees_with_the_compiled_one(self, algo):

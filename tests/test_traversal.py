@@ -1,14 +1,18 @@
+from unittest import mock
+
 import numpy as np
 from absl.testing import parameterized
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rlkit
+from rlkit.games.loading import GameSource
 from rlkit.games.reservoir import Reservoir
 from rlkit.games.sampler import Sampler, SamplerConfig
 from rlkit.games.traversal import traverse, uniform_strategies
 from rlkit.games.tree import GameTree
 from rlkit.policies.strategy import regret_matching
+from rlkit.workers.pool import Placement
 from tests.games import Move, TreeGame, coin_game
 
 
@@ -77,7 +81,7 @@ class TraversalTest(parameterized.TestCase):
         """Player 2 acts only if player 0 lets it, which player 0 does in one iteration of two."""
         last = Move(2, "last", [1], dict.fromkeys((0, 1), (0, 0, 0)))
         game = TreeGame(Move(0, "first", [0], {0: (0, 0, 0), 1: last}), players=3)
-        sampler = Sampler(game, SamplerConfig(num_traversals=5000, strategy_weight_power=0), seed=0)
+        sampler = sampler_of(game, SamplerConfig(num_traversals=5000, strategy_weight_power=0))
         for iteration, action in ((1, 0), (2, 1)):
             for player in range(3):
                 sampler.collect(
@@ -89,7 +93,7 @@ class TraversalTest(parameterized.TestCase):
 
     def test_batch_that_is_too_large_is_split(self):
         config = SamplerConfig(num_traversals=3000, batch_nodes=100, merge_samples=False)
-        sampler = Sampler(coin_game(), config, seed=0)
+        sampler = sampler_of(coin_game(), config)
         sampler._batch_sizes = [3000]
         sampler.collect(0, skewed, 1)
         self.assertEqual(sampler.advantages[0].size, 3000)
@@ -99,16 +103,32 @@ class TraversalTest(parameterized.TestCase):
     def test_negative_advantages_decay_only_with_many_visits(self, visits, kept):
         game = TreeGame(Move(0, "m", [1], {0: (1,), 1: (-1,)}))
         config = SamplerConfig(num_traversals=visits, advantage_weight_power=0)
-        sampler = Sampler(game, config, seed=0)
+        sampler = sampler_of(game, config)
         for iteration in (1, 2):
             sampler._batch_sizes = [visits]
             sampler.collect(0, uniform_strategies, iteration)
         np.testing.assert_allclose(sampler.advantages[0].sums[0], [2, -1 - kept], atol=1e-3)
 
+    @parameterized.parameters((True, 1), (False, 8))
+    def test_batch_is_split_into_jobs_only_if_little_is_shared(self, merges, jobs):
+        config = SamplerConfig(batch_nodes=1000, merge_samples=merges, advantage_weight_power=0)
+        sampler = sampler_of(coin_game(), config)
+        for iteration in (1, 2):
+            sampler.collect(0, skewed, iteration)
+        host = sampler.pool.local_host
+        with mock.patch.object(host, "run", wraps=host.run) as run:
+            sampler.collect(0, skewed, 3)
+        self.assertLen(run.call_args.args[3], jobs)
+        self.assertAlmostEqual(sampler.advantages[0].importance().sum(), 3)
+
     def test_regret_matching(self):
         advantages = np.array([[9.0, -3, -1], [9, 3, 1], [0, 0, 0]])
         shares = regret_matching(advantages, np.array([[False, True, True]] * 3))
         self.assertEqual(shares.tolist(), [[0, 0, 1], [0, 0.75, 0.25], [0, 0.5, 0.5]])
+
+
+def sampler_of(game, config):
+    return Sampler(GameSource(game), config, 0, Placement())
 
 
 def add(memory, keys, rng, values=None, weights=None):

@@ -19,12 +19,12 @@ import numpy as np
 
 from rlkit import seeding
 from rlkit.config import setting, with_default
-from rlkit.config_files import ConfigLike, resolve_config
+from rlkit.config_files import ConfigLike
 from rlkit.errors import ConfigError
-from rlkit.experience.collector import CollectorConfig, fitted_to_source
+from rlkit.experience.collector import CollectorConfig
 from rlkit.experience.on_policy import OnPolicyConfig
-from rlkit.experience.populations import play_population
-from rlkit.experience.slots import EnvSlots, episode_metrics
+from rlkit.experience.populations import Population, Rules
+from rlkit.experience.slots import episode_metrics
 from rlkit.experience.sources import EnvLike, EnvSource
 from rlkit.networks.backend import tf
 from rlkit.networks.network import Architecture, Network, require_finite_weights
@@ -32,9 +32,8 @@ from rlkit.networks.settings import NetworkConfig
 from rlkit.networks.steps import as_floats, compiled
 from rlkit.networks.variables import VariableState, assign_flat, flatten
 from rlkit.policies.flat import FlatPolicy
-from rlkit.policies.normalizer import Normalizer
 from rlkit.policies.policy import Policy
-from rlkit.storage import Array, Stateful
+from rlkit.storage import Stateful
 from rlkit.training.agent import Agent, Metrics
 
 
@@ -91,18 +90,17 @@ class ARS(Agent[ARSConfig, Policy]):
         config: ConfigLike = None,
         seed: int = 0,
         workers: int = 0,
+        *,
+        ray_address: str | None = None,
         **overrides: Any,
     ) -> None:
         source = EnvSource.of(env)
-        config = resolve_config(ARSConfig, self._algo, config, overrides)
-        config = fitted_to_source(config, source, overrides)
-        super().__init__(config, seed, workers, source.describe())
+        super().__init__(source, config, overrides, seed, workers, ray_address)
+        config = self._config
         envs = min(config.num_envs, 2 * config.num_directions)
-        self._slots = EnvSlots(source, envs, config.action_mask_key)
-        interface = self._slots.interface
-        self._normalizer = Normalizer(
-            interface.normalizable_columns() & config.variant.startswith("V2")
-        )
+        rules = Rules(config.max_episode_steps, config.bias, config.variant.startswith("V2"))
+        self._population = Population(source, envs, self._placement, config.action_mask_key, rules)
+        self._pool, interface = self._population.pool, self._population.interface
         # The policy starts at zero, as in the paper. Hidden layers at zero would be a saddle.
         architecture = Architecture(
             hidden_sizes=config.hidden_sizes,
@@ -129,19 +127,15 @@ class ARS(Agent[ARSConfig, Policy]):
             seeding.derived_seed(self._seed, "episode", self._iteration, member // 2)
             for member in range(len(offsets))
         ]
-
-        def policy_of(members: Array) -> FlatPolicy:
-            network = policy.network.shifted(offsets[members], config.bias)
-            return dataclasses.replace(policy, network=network)
-
-        episodes = play_population(
-            self._slots, policy_of, seeds, config.max_episode_steps, self._normalizer.observe
-        )
-        scores = episodes.returns - config.survival_bonus * episodes.lengths
+        episodes = self._population.play(policy, offsets, np.array(seeds))
+        returns, lengths = np.array([(episode.total, episode.length) for episode in episodes]).T
+        scores = returns - config.survival_bonus * lengths
         metrics = as_floats(self._train_step(directions, scores.reshape(-1, 2)))
         require_finite_weights(self._actor)
-        metrics = episode_metrics(episodes.returns, episodes.lengths) | metrics
-        return int(episodes.lengths.sum()), metrics | {"episodes_cut": episodes.cut}
+        cut = sum(episode.is_cut for episode in episodes)
+        return int(lengths.sum()), episode_metrics(returns, lengths) | metrics | {
+            "episodes_cut": cut
+        }
 
     def _update(self, directions: Any, scores: Any) -> dict[str, Any]:
         """`scores` is [directions, 2], in float64 so that small differences of returns survive."""
@@ -165,11 +159,8 @@ class ARS(Agent[ARSConfig, Policy]):
         }
 
     def _make_policy(self) -> Policy:
-        scaling = self._normalizer.scaling()
-        return Policy(FlatPolicy(self._slots.interface, scaling, self._actor.snapshot()))
+        scaling = self._population.normalizer.scaling()
+        return Policy(FlatPolicy(self._population.interface, scaling, self._actor.snapshot()))
 
     def _stateful_parts(self) -> dict[str, Stateful]:
-        return {"normalizer": self._normalizer, "variables": VariableState(self._actor)}
-
-    def _release(self) -> None:
-        self._slots.close()
+        return {"population": self._population, "variables": VariableState(self._actor)}

@@ -14,8 +14,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from rlkit.config_files import ConfigLike, resolve_config
-from rlkit.experience.collector import Collector, fitted_to_source
+from rlkit.config_files import ConfigLike
+from rlkit.experience.collector import Collector
 from rlkit.experience.off_policy import OffPolicyData
 from rlkit.experience.sources import EnvLike, EnvSource
 from rlkit.networks.backend import tf
@@ -48,15 +48,17 @@ class DDPG(Agent[DDPGConfig, Policy]):
         workers: int = 0,
         *,
         encoder: Builder | str | None = None,
+        ray_address: str | None = None,
         **overrides: Any,
     ) -> None:
         source = EnvSource.of(env)
-        config = resolve_config(DDPGConfig, self._algo, config, overrides | encoder_name(encoder))
-        config = fitted_to_source(config, source, overrides)
-        super().__init__(config, seed, workers, source.describe())
-        self._collector = Collector(source, config, seed)
+        super().__init__(
+            source, config, overrides | encoder_name(encoder), seed, workers, ray_address
+        )
+        config = self._config
+        self._collector = Collector(source, config, seed, self._placement)
         self._data = OffPolicyData(self._collector, config, seed, "DDPG")
-        interface = self._collector.interface
+        self._pool, interface = self._collector.pool, self._collector.interface
         encoders = EncoderFactory(config.encoder, encoder, interface.observations, seed)
         self._actor = Learner("actor", config, interface, encoders, seed)
         self._critic = Learner("critic", config, interface, encoders, seed)
@@ -100,6 +102,3 @@ class DDPG(Agent[DDPGConfig, Policy]):
     def _stateful_parts(self) -> dict[str, Stateful]:
         variables = VariableState(self._actor, self._critic)
         return {"collector": self._collector, "data": self._data, "variables": variables}
-
-    def _release(self) -> None:
-        self._collector.close()

@@ -20,7 +20,7 @@ import numpy as np
 
 from rlkit import seeding
 from rlkit.config import setting, with_default
-from rlkit.config_files import ConfigLike, resolve_config
+from rlkit.config_files import ConfigLike
 from rlkit.games.best_response import ListedGame, NoExactAnswer
 from rlkit.games.loading import GameLike, GameSource
 from rlkit.games.matches import match
@@ -28,7 +28,7 @@ from rlkit.games.reservoir import Reservoir
 from rlkit.games.sampler import Sampler, SamplerConfig
 from rlkit.networks.backend import tf
 from rlkit.networks.network import Architecture, Network
-from rlkit.networks.regression import FitConfig, Loss, Regression
+from rlkit.networks.regression import FitConfig, Regression
 from rlkit.networks.variables import VariableState
 from rlkit.policies.forward import Forward
 from rlkit.policies.mixture import MixtureStrategy, NetworkArchive, require_history
@@ -117,7 +117,7 @@ class DeepCFR(Agent[DeepCFRConfig, Strategy]):
     """Solves `game`. `overrides` are fields of `DeepCFRConfig`. Budgets count iterations."""
 
     _algo, _config_class, _budget_unit = "deep_cfr", DeepCFRConfig, "iterations"
-    _marks_player = True
+    _marks_player = _averages = True
 
     def __init__(
         self,
@@ -125,16 +125,22 @@ class DeepCFR(Agent[DeepCFRConfig, Strategy]):
         config: ConfigLike = None,
         seed: int = 0,
         workers: int = 0,
+        *,
+        ray_address: str | None = None,
         **overrides: Any,
     ) -> None:
-        config = resolve_config(DeepCFRConfig, self._algo, config, overrides)
         source = GameSource.of(game)
-        super().__init__(config, seed, workers, source.describe())
-        self._game = source.game
-        self._sampler = Sampler(self._game, config, seed, marks_player=self._marks_player)
+        super().__init__(source, config, overrides, seed, workers, ray_address)
+        config, self._game = self._config, source.game
+        self._sampler = Sampler(source, config, seed, self._placement, self._marks_player)
+        self._pool, is_warm = self._sampler.pool, not config.reinitialize_advantage_networks
         self._advantages = [
-            self._regression(
-                "advantage", memory, advantage_loss, config.hidden_sizes, config.batch_size
+            Regression(
+                self._network("advantage", memory, config.hidden_sizes),
+                advantage_loss,
+                config,
+                config.batch_size,
+                is_warm=is_warm,
             )
             for memory in self._sampler.advantages
         ]
@@ -144,11 +150,19 @@ class DeepCFR(Agent[DeepCFRConfig, Strategy]):
         if config.single_deep_cfr:
             require_history(self._game.new_initial_state())
         # Scratch space, not training state: each policy is fitted from fresh weights.
-        self._strategy = self._strategy_regression(config.strategy_batch_size or config.batch_size)
+        sizes = config.strategy_hidden_sizes
+        self._strategy = Regression(
+            self._network(
+                "strategy",
+                self._sampler.strategies,
+                config.hidden_sizes if sizes is None else sizes,
+            ),
+            squared_loss if config.strategy_loss == "squared" else cross_entropy_loss,
+            config,
+            config.strategy_batch_size or config.batch_size,
+        )
 
-    def _regression(
-        self, name: str, memory: Reservoir, loss: Loss, sizes: tuple[int, ...], batch_size: int
-    ) -> Regression:
+    def _network(self, name: str, memory: Reservoir, sizes: tuple[int, ...]) -> Network:
         # With a head of zeros, an untrained network plays uniformly.
         architecture = Architecture(
             hidden_sizes=sizes,
@@ -156,29 +170,16 @@ class DeepCFR(Agent[DeepCFRConfig, Strategy]):
             weight_init="orthogonal(1.4)",
             head_init="zeros",
         )
-        network = Network(name, architecture, memory.inputs.shape[1], memory.legal.shape[1])
-        is_warm = name == "advantage" and not self._config.reinitialize_advantage_networks
-        return Regression(network, loss, self._config, batch_size, is_warm=is_warm)
-
-    def _strategy_regression(self, batch_size: int) -> Regression:
-        config = self._config
-        loss = squared_loss if config.strategy_loss == "squared" else cross_entropy_loss
-        sizes = (
-            config.hidden_sizes
-            if config.strategy_hidden_sizes is None
-            else config.strategy_hidden_sizes
-        )
-        return self._regression("strategy", self._sampler.strategies, loss, sizes, batch_size)
+        return Network(name, architecture, memory.inputs.shape[1], memory.legal.shape[1])
 
     def _iterate(self) -> tuple[int, Metrics]:
         config, sampler, iteration = self._config, self._sampler, self._iteration + 1
         networks = [regression.network.snapshot() for regression in self._advantages]
+        averages = self._averages and not config.single_deep_cfr
         nodes, metrics = 0, {"distinct_nodes": 0.0}
         for player, memory in enumerate(sampler.advantages):
             strategies = self._strategies(player, networks)
-            work = sampler.collect(
-                player, strategies, iteration, averages=not config.single_deep_cfr
-            )
+            work = sampler.collect(player, strategies, iteration, averages=averages)
             nodes += work.nodes
             metrics["distinct_nodes"] += work.distinct_nodes
             if memory.size:  # A player may never act.

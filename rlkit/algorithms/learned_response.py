@@ -44,6 +44,8 @@ def nash_conv_lower_bound(
 class _Responder(DeepCFR):
     """Against opponents who do not change, regret minimisation tends to a best response."""
 
+    _averages = False
+
     def __init__(
         self, opponent: Strategy, game: Game, seed: int, overrides: dict[str, Any]
     ) -> None:

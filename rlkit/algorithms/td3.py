@@ -18,8 +18,8 @@ import numpy as np
 
 from rlkit import seeding
 from rlkit.config import setting
-from rlkit.config_files import ConfigLike, resolve_config
-from rlkit.experience.collector import Collector, fitted_to_source
+from rlkit.config_files import ConfigLike
+from rlkit.experience.collector import Collector
 from rlkit.experience.off_policy import OffPolicyData
 from rlkit.experience.sources import EnvLike, EnvSource
 from rlkit.networks.backend import tf
@@ -56,15 +56,17 @@ class TD3(Agent[TD3Config, Policy]):
         workers: int = 0,
         *,
         encoder: Builder | str | None = None,
+        ray_address: str | None = None,
         **overrides: Any,
     ) -> None:
         source = EnvSource.of(env)
-        config = resolve_config(TD3Config, self._algo, config, overrides | encoder_name(encoder))
-        config = fitted_to_source(config, source, overrides)
-        super().__init__(config, seed, workers, source.describe())
-        self._collector = Collector(source, config, seed)
+        super().__init__(
+            source, config, overrides | encoder_name(encoder), seed, workers, ray_address
+        )
+        config = self._config
+        self._collector = Collector(source, config, seed, self._placement)
         self._data = OffPolicyData(self._collector, config, seed, "TD3")
-        interface = self._collector.interface
+        self._pool, interface = self._collector.pool, self._collector.interface
         encoders = EncoderFactory(config.encoder, encoder, interface.observations, seed)
         self._actor = Learner("actor", config, interface, encoders, seed)
         self._critics = [Learner("critic", config, interface, encoders, seed, i) for i in range(2)]
@@ -119,6 +121,3 @@ class TD3(Agent[TD3Config, Policy]):
     def _stateful_parts(self) -> dict[str, Stateful]:
         variables = VariableState(self._actor, *self._critics)
         return {"collector": self._collector, "data": self._data, "variables": variables}
-
-    def _release(self) -> None:
-        self._collector.close()

@@ -16,8 +16,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlkit.config import setting
-from rlkit.config_files import ConfigLike, resolve_config
-from rlkit.experience.collector import Collector, fitted_to_source
+from rlkit.config_files import ConfigLike
+from rlkit.experience.collector import Collector
 from rlkit.experience.on_policy import OnPolicyData
 from rlkit.experience.sources import EnvLike, EnvSource
 from rlkit.networks.backend import tf
@@ -65,14 +65,16 @@ class TRPO(Agent[TRPOConfig, Policy]):
         workers: int = 0,
         *,
         encoder: Builder | str | None = None,
+        ray_address: str | None = None,
         **overrides: Any,
     ) -> None:
         source = EnvSource.of(env)
-        config = resolve_config(TRPOConfig, self._algo, config, overrides | encoder_name(encoder))
-        config = fitted_to_source(config, source, overrides)
-        super().__init__(config, seed, workers, source.describe())
-        self._collector = Collector(source, config, seed, config.action_mask_key)
-        interface = self._collector.interface
+        super().__init__(
+            source, config, overrides | encoder_name(encoder), seed, workers, ray_address
+        )
+        config = self._config
+        self._collector = Collector(source, config, seed, self._placement, config.action_mask_key)
+        self._pool, interface = self._collector.pool, self._collector.interface
         encoders = EncoderFactory(config.encoder, encoder, interface.observations, seed)
         self._actor = StochasticActor(config, interface, encoders, seed)
         self._critic = value_network(config, interface, encoders, seed)
@@ -169,6 +171,3 @@ class TRPO(Agent[TRPOConfig, Policy]):
     def _stateful_parts(self) -> dict[str, Stateful]:
         variables = VariableState(self._actor, self._critic, self._optimizer)
         return {"collector": self._collector, "data": self._data, "variables": variables}
-
-    def _release(self) -> None:
-        self._collector.close()

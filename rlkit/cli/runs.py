@@ -13,6 +13,7 @@ from rlkit.games.protocol import Game
 from rlkit.loading import load_policy
 from rlkit.policies.strategy import Strategy
 from rlkit.training import run_folder
+from rlkit.training.checkpoints import Checkpoints
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +60,5 @@ def stored_task(folder: str) -> storage.State:
     path = Path(folder)
     if settings := run_folder.read_settings(path):
         return settings
-    if storage.holds(path / run_folder.CHECKPOINT, "checkpoint"):
-        return storage.read_document(path / run_folder.CHECKPOINT, "checkpoint")["task"]
-    return {}
+    checkpoints = Checkpoints(path / run_folder.CHECKPOINT)
+    return checkpoints.read(arrays=False).get("task", {}) if checkpoints.exist() else {}

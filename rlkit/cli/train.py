@@ -1,13 +1,10 @@
 """`rlkit train`."""
 
 import dataclasses
-import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rlkit import storage
 from rlkit.algorithms import CLASS_NAMES, agent_class
 from rlkit.cli import evaluate, options
 from rlkit.cli.terminal import say
@@ -23,7 +20,19 @@ _DEFAULT_BUDGETS = {"steps": 100_000, "iterations": 100}
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags:
+class TrainingFlags:
+    """Those that `rlkit resume` takes too."""
+
+    seconds: float | None = setting(None, "A limit on the training time.", above=0)
+    workers: int = setting(
+        0, "Processes that step envs or traverse the game. They change no result.", at_least=0
+    )
+    ray_address: str | None = setting(None, "A running Ray cluster, to put the workers on.")
+    progress: bool = setting(True, "Shows the progress.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Flags(TrainingFlags):
     algo: str | None = setting(None, f"The algorithm: {', '.join(CLASS_NAMES)}.")
     env: str | None = setting(None, "A Gymnasium id, or package.module:factory.")
     game: str | None = setting(
@@ -35,10 +44,8 @@ class Flags:
     )
     steps: int | None = setting(None, "Env steps to train for. none is 100,000.", at_least=1)
     iterations: int | None = setting(None, "Iterations of Deep CFR. none is 100.", at_least=1)
-    seconds: float | None = setting(None, "A limit on the training time.", above=0)
     seed: int = setting(0, "The same seed gives the same run.", at_least=0)
     out: str | None = setting(None, "A new folder for the run. Without it, nothing is saved.")
-    progress: bool = setting(True, "Shows the progress.")
 
 
 _FIELDS = dataclasses.fields(Flags)
@@ -60,27 +67,12 @@ def main(arguments: Sequence[str]) -> int:
     overrides = {field.name: given[field.name] for field in settings if field.name in given}
 
     source, budget = _task(flags, algorithm)
-    with algorithm(source, flags.config, flags.seed, **overrides) as agent:
-        train_and_report(agent, budget, flags.seconds, flags.out, flags.progress)
+    overrides["ray_address"] = flags.ray_address
+    with algorithm(source, flags.config, flags.seed, flags.workers, **overrides) as agent:
+        agent.train(until=budget, seconds=flags.seconds, out=flags.out, progress=flags.progress)
         say(evaluate.summary(agent.policy, source))
     say(f"The run is in {flags.out}." if flags.out else "Nothing was saved: --out keeps a run.")
     return 0
-
-
-def train_and_report(
-    agent: Agent[Any, Any],
-    until: int | None,
-    seconds: float | None,
-    out: str | None,
-    progress: bool,
-) -> None:
-    """Trains, and if that is cut short, says how to go on."""
-    try:
-        agent.train(until=until, seconds=seconds, out=out, progress=progress)
-    except KeyboardInterrupt:
-        if out is not None and storage.holds(Path(out) / run_folder.CHECKPOINT, "checkpoint"):
-            say(f"Stopped. To continue: rlkit resume {shlex.quote(out)}", file=sys.stderr)
-        raise
 
 
 def _with_config_file(given: dict[str, Any]) -> Flags:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlkit import storage
 from rlkit.errors import StorageError
-from rlkit.games.traversal import Samples
+from rlkit.games.traversers import Rows
 from rlkit.networks.backend import tf
 from rlkit.storage import Array
 
@@ -17,18 +17,16 @@ _BLOCK = 8192
 
 
 @contextlib.contextmanager
-def record_writer(
-    path: Path, *, append: bool
-) -> Iterator[Callable[[int, Array, Array, Samples], None]]:
-    """Yields `write(iteration, tensors, legal, samples)`, which writes a record for each visit."""
+def record_writer(path: Path, *, append: bool) -> Iterator[Callable[[int, Rows], None]]:
+    """Yields `write(iteration, rows)`, which writes a record for each visit."""
     partial = path.with_name(f".{path.name}.partial")
     with storage.writing(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
 
-    def write(iteration: int, tensors: Array, legal: Array, samples: Samples) -> None:
+    def write(iteration: int, rows: Rows) -> None:
         for tensor, flags, shares, visits in zip(
-            tensors, legal, samples.values, samples.weights, strict=True
+            rows.tensors, rows.legal, rows.values, rows.weights, strict=True
         ):
             values = {
                 "info_state": tensor,

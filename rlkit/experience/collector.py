@@ -1,21 +1,33 @@
-"""Runs episodes back to back in each env, and records their steps."""
+"""Collects rollouts from all of an agent's envs, and keeps what restores their episodes."""
 
 import dataclasses
+import functools
+import operator
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from rlkit import seeding
 from rlkit.config import Config, setting
 from rlkit.config_files import ConfigT
 from rlkit.errors import ConfigError
-from rlkit.experience.slots import EnvSlots, episode_metrics
+from rlkit.experience.env_pool import EnvPool
+from rlkit.experience.rollouts import (
+    Choose,
+    EpisodeRecord,
+    Rollout,
+    RolloutRunner,
+    end_to_end,
+    side_by_side,
+)
+from rlkit.experience.slots import episode_metrics
 from rlkit.experience.sources import EnvSource
 from rlkit.policies.normalizer import Normalizer
 from rlkit.spaces import Interface
 from rlkit.storage import Array, State, copy_into
+from rlkit.workers.messages import Job
+from rlkit.workers.pool import Placement
 
 _MAX_REPLAYED_STEPS = 20_000
 
@@ -50,77 +62,50 @@ def fitted_to_source(config: ConfigT, source: EnvSource, overrides: Mapping[str,
     return dataclasses.replace(config, **changes)
 
 
-@dataclasses.dataclass(frozen=True)
-class Rollout:
-    """Steps of shape [steps, envs]. No transition crosses a reset."""
-
-    observations: Array  # One more than there are steps. After an end: the new episode's first.
-    actions: Array
-    rewards: Array
-    ended: Array
-    terminated: Array
-    final_observations: Array  # One for each step that `ended`, in row-major order.
-
-    def next_observations(self) -> Array:
-        following = self.observations[1:].copy()
-        following[self.ended] = self.final_observations
-        return following
+def as_given(_: Array, state: Array, actions: Array, __: list[int]) -> tuple[Array, Array]:
+    """The `Choose` whose noise is the actions."""
+    return actions, state
 
 
 class Collector:
     """The envs, their episodes under way, and the statistics of their observations."""
 
     def __init__(
-        self, source: EnvSource, config: CollectorConfig, seed: int, mask_key: str | None = None
+        self,
+        source: EnvSource,
+        config: CollectorConfig,
+        seed: int,
+        placement: Placement,
+        mask_key: str | None = None,
     ) -> None:
-        self._slots = EnvSlots(source, config.num_envs, mask_key)
-        self.interface = self._slots.interface
+        host = functools.partial(RolloutRunner, seed=seed, mask_key=mask_key)
+        self.pool = EnvPool(source, config.num_envs, placement, host)
+        self.interface, self._source = self.pool.interface, source
         self.normalizer = Normalizer(
             self.interface.normalizable_columns() & config.normalize_observations
         )
         self.steps = 0
-        self._seed = seed
-        self._episode_numbers = [0] * config.num_envs
-        self._episode_actions: list[list[Array]] = [[] for _ in range(config.num_envs)]
+        # The episodes under way. Number 0 is before the first.
+        self._numbers, self._lengths = [0] * config.num_envs, [0] * config.num_envs
+        self._actions: list[list[Array]] = [[] for _ in range(config.num_envs)]
+        self._observations = np.zeros(config.num_envs, self.interface.observations.record)
+        self._restarts = 0  # Episodes that began because the last could not be restored.
+        self._envs_agree, self._fingerprint = False, ""
         self._finished_returns: list[float] = []
         self._finished_lengths: list[int] = []
-        self._is_started = False
-        self._fingerprint: object = None
 
-    def collect(self, steps: int, choose: Callable[[int, Array, list[int]], Array]) -> Rollout:
-        """Takes `steps` steps in each env.
+    def collect(
+        self, choose: Choose, noise: Array, state: Array, *, needs_tensorflow: bool = False
+    ) -> Rollout:
+        """Takes a step in each env for each row of `noise`, of shape [steps, envs, ...].
 
-        `choose(step, observations, restarted_slots)` returns a flat action for each env.
+        If `choose` needs TensorFlow, it runs in this process, and workers only step.
         """
-        slots, decode = self._slots, self.interface.actions.decode
-        self._prepare_envs()
-        every_slot = range(len(slots))
-        observations = np.empty((steps + 1, len(slots)), slots.observations.dtype)
-        actions = np.empty((steps, len(slots), self.interface.actions.width), np.float32)
-        rewards = np.empty((steps, len(slots)))
-        ended, terminated = np.zeros((2, steps, len(slots)), bool)
-        finals = []
-        restarted = [slot for slot in every_slot if not slots.lengths[slot]]
-        self._is_started = False  # If a step raises, the next call starts new episodes.
-        for step in range(steps):
-            observations[step] = slots.observations
-            actions[step] = choose(step, slots.observations, restarted)
-            outcome = slots.step(every_slot, decode(actions[step]))
-            rewards[step] = outcome.rewards
-            restarted = list(outcome.ended)
-            for slot in restarted:
-                ended[step, slot], terminated[step, slot] = True, outcome.ended[slot]
-                finals.append(slots.observations[slot].tobytes())
-                self._finished_returns.append(slots.returns[slot])
-                self._finished_lengths.append(slots.lengths[slot])
-                self._start_episode(slot)
-        observations[steps] = slots.observations
-        self._is_started = True
-        self._remember(actions)
-        self._fingerprint = self._borrowed_fingerprint()
-        self.steps += steps * len(slots)
-        final_observations = np.frombuffer(b"".join(finals), observations.dtype)
-        return Rollout(observations, actions, rewards, ended, terminated, final_observations)
+        if not self._envs_agree or self._fingerprint != self._borrowed_fingerprint():
+            self._restore_all()
+        if needs_tensorflow and self.pool.local_host is None:
+            return self._step_by_step(choose, noise, state)
+        return self._run(lambda: (choose, noise, state))
 
     def take_metrics(self) -> dict[str, float]:
         """Reports the episodes that ended since the last call."""
@@ -128,93 +113,119 @@ class Collector:
         self._finished_returns, self._finished_lengths = [], []
         return metrics
 
-    def close(self) -> None:
-        self._slots.close()
+    def _run(self, plan: Callable[[], tuple[Choose, Array, Array]]) -> Rollout:
+        def job_of(index: int) -> Job:
+            (choose, noise, state), share = plan(), self.pool.shares[index]
+            return operator.methodcaller("run", choose, noise[:, share], state[share])
 
-    def _prepare_envs(self) -> None:
-        if not self._is_started:
-            for slot in range(len(self._slots)):
-                self._start_episode(slot)
-        elif self._fingerprint != self._borrowed_fingerprint():
-            # The owner has used the env since, most likely to evaluate.
-            self._restore_episodes(self._slots.observations.copy(), list(self._slots.lengths))
+        def restore(index: int, ask: Callable[[Job], Any]) -> None:
+            self._warn_of(self._adopt(index, *ask(self._restoring_job(index))))
 
-    def _borrowed_fingerprint(self) -> object:
-        if not self._slots.source.is_borrowed:
-            return None
-        return repr(self._slots.envs[0].unwrapped.np_random.bit_generator.state)
+        self._envs_agree = False  # If a step raises, the next call puts the envs back.
+        rollout = side_by_side(self.pool.run(job_of, restore))
+        self._follow(rollout)
+        self._envs_agree, self._fingerprint = True, self._borrowed_fingerprint()
+        return rollout
 
-    def _start_episode(self, slot: int) -> None:
-        self._episode_numbers[slot] += 1
-        self._episode_actions[slot] = []
-        self._reset(slot)
+    def _step_by_step(self, choose: Choose, noise: Array, state: Array) -> Rollout:
+        states = np.empty((len(noise) + 1, *state.shape), state.dtype)
+        states[0] = state
 
-    def _reset(self, slot: int) -> None:
-        seed = seeding.derived_seed(self._seed, "episode", slot, self._episode_numbers[slot])
-        self._slots.reset(slot, seed)
+        @functools.lru_cache(maxsize=1)
+        def plan(restarts: int, step: int) -> tuple[Choose, Array, Array]:
+            """Chooses again if a worker's death has changed the observations."""
+            restarted = [slot for slot, length in enumerate(self._lengths) if not length]
+            actions, states[step + 1] = choose(
+                self._observations, states[step], noise[step], restarted
+            )
+            return as_given, actions[None], state[:, :0]
 
-    def _remember(self, actions: Array) -> None:
-        """Keeps the actions of each episode under way. Envs cannot be saved, only replayed."""
-        for slot, length in enumerate(self._slots.lengths):
-            if length > _MAX_REPLAYED_STEPS:
-                self._episode_actions[slot] = []
-            elif length:
-                self._episode_actions[slot].append(actions[-length:, slot].copy())
+        steps: list[Rollout] = []
+        while len(steps) < len(noise):
+            steps.append(self._run(lambda: plan(self._restarts, len(steps))))
+        return end_to_end(steps, states)
 
-    def _actions_so_far(self, slot: int) -> Array:
-        none = np.empty((0, self.interface.actions.width), np.float32)
-        return np.concatenate([none, *self._episode_actions[slot]])
+    def _follow(self, rollout: Rollout) -> None:
+        """Brings the record of the episodes up to date."""
+        steps = len(rollout.ended)
+        lengths = self._lengths
+        for step, slot in np.argwhere(rollout.ended).tolist():
+            self._finished_lengths.append(lengths[slot] + step + 1)
+            self._numbers[slot] += 1
+            lengths[slot], self._actions[slot] = -(step + 1), []
+        for slot in range(len(lengths)):
+            lengths[slot] += steps
+            if lengths[slot] > _MAX_REPLAYED_STEPS:
+                self._actions[slot] = []
+            elif lengths[slot]:
+                self._actions[slot].append(rollout.actions[-lengths[slot] :, slot].copy())
+        self._finished_returns += rollout.returns[rollout.ended].tolist()
+        self._observations[...] = rollout.observations[-1]
+        self.steps += rollout.ended.size
 
-    def _restore_episodes(self, observations: Array, lengths: list[int]) -> None:
-        lost = [
-            slot
-            for slot in range(len(self._slots))
-            if not self._replay(slot, observations[slot], lengths[slot])
-        ]
-        for slot in lost:
-            self._start_episode(slot)
-        self._fingerprint = self._borrowed_fingerprint()
+    def _borrowed_fingerprint(self) -> str:
+        """Changes when the owner of an env instance uses it, most likely to evaluate."""
+        if not self._source.is_borrowed:
+            return ""
+        return repr(self._source.make().unwrapped.np_random.bit_generator.state)
+
+    def _restore_all(self) -> None:
+        results = self.pool.run(self._restoring_job)
+        lost = sum(self._adopt(index, *result) for index, result in enumerate(results))
+        self._envs_agree, self._fingerprint = True, self._borrowed_fingerprint()
+        self._warn_of(lost)
+
+    def _restoring_job(self, index: int) -> Job:
+        share, episodes = self.pool.shares[index], []
+        for slot in range(share.start, share.stop):
+            number, actions = self._numbers[slot], self._actions_so_far(slot)
+            is_whole = number > 0 and len(actions) == self._lengths[slot]
+            episodes.append(
+                EpisodeRecord(number, actions if is_whole else None, self._observations[slot])
+            )
+        return operator.methodcaller("restore", episodes)
+
+    def _adopt(self, index: int, restarted: list[int], observations: Array) -> int:
+        """Takes note of a host's restore, and returns how many episodes were lost."""
+        share, lost = self.pool.shares[index], 0
+        self._observations[share] = observations
+        for slot in (share.start + row for row in restarted):
+            lost += self._numbers[slot] > 0
+            self._numbers[slot] += 1
+            self._lengths[slot], self._actions[slot] = 0, []
+        self._restarts += lost
+        return lost
+
+    def _warn_of(self, lost: int) -> None:
         if lost:
             warnings.warn(
-                f"Training continues inexactly: {len(lost)} episode(s) of {self._slots.source.name} "
-                f"start afresh. They were over {_MAX_REPLAYED_STEPS} steps long, or the env does "
-                "not repeat itself for the same seed and actions.",
+                f"Training continues inexactly: {lost} episode(s) of {self._source.name} start "
+                f"afresh. They were over {_MAX_REPLAYED_STEPS} steps long, or the env does not "
+                "repeat itself for the same seed and actions.",
                 stacklevel=2,
             )
 
-    def _replay(self, slot: int, observation: Array, length: int) -> bool:
-        actions = self._actions_so_far(slot)
-        if len(actions) != length:
-            return False
-        self._reset(slot)
-        mask, current = self.interface.mask, self._slots.observations[slot : slot + 1]
-        for action in actions:
-            # An env that does not repeat itself may now forbid the recorded action.
-            if mask is not None and not mask.allows(current["vector"][0], action):
-                return False
-            if self._slots.step([slot], self.interface.actions.decode(action[None])).ended:
-                return False
-        return bool(current[0] == observation)
+    def _actions_so_far(self, slot: int) -> Array:
+        none = np.empty((0, self.interface.actions.width), np.float32)
+        return np.concatenate([none, *self._actions[slot]])
 
     def get_state(self) -> State:
         return {
             "spaces": self.interface.describe(),
             "steps": self.steps,
             "normalizer": self.normalizer.get_state(),
-            "is_started": self._is_started,
-            "episode_numbers": list(self._episode_numbers),
-            "lengths": list(self._slots.lengths),
-            "observations": self._slots.observations,
-            "actions": [self._actions_so_far(slot) for slot in range(len(self._slots))],
+            "episode_numbers": list(self._numbers),
+            "lengths": list(self._lengths),
+            "observations": self._observations,
+            "actions": [self._actions_so_far(slot) for slot in range(len(self._numbers))],
         }
 
     def set_state(self, state: State) -> None:
         Interface.from_description(state["spaces"]).check_same(self.interface, "The checkpoint")
         self.steps = int(state["steps"])
         self.normalizer.set_state(state["normalizer"])
-        self._is_started = bool(state["is_started"])
-        self._episode_numbers = [int(number) for number in state["episode_numbers"]]
-        self._episode_actions = [[actions] for actions in state["actions"]]
-        copy_into(self._slots.observations, state["observations"])
-        if self._is_started:
-            self._restore_episodes(state["observations"], state["lengths"])
+        self._numbers = [int(number) for number in state["episode_numbers"]]
+        self._lengths = [int(length) for length in state["lengths"]]
+        self._actions = [[actions] for actions in state["actions"]]
+        copy_into(self._observations, state["observations"])
+        self._restore_all()

@@ -1,32 +1,43 @@
-"""Exploration noise for deterministic policies, in units where the action's bounds are -1 and 1."""
+"""Exploration for deterministic policies, in units where the action's bounds are -1 and 1."""
 
+import dataclasses
 import math
 
 import numpy as np
 
-from rlkit.storage import Array, State, copy_into
+from rlkit.policies.flat import FlatPolicy
+from rlkit.storage import Array
+
+_NO_MEMORY = np.zeros((0, 0), np.float32)
 
 
+@dataclasses.dataclass(frozen=True)
 class ActionNoise:
     """An Ornstein-Uhlenbeck process for each env and component, with stationary deviation `std`.
 
     Each step forgets the share `reversion` of the last value, so 1 gives independent Gaussians.
     """
 
-    def __init__(self, shape: tuple[int, int], std: float, reversion: float) -> None:
-        self._std, self._kept = std, 1 - reversion
-        self._fresh_std = std * math.sqrt(1 - self._kept**2)
-        self._value = np.zeros(shape)
+    std: float
+    reversion: float
 
-    def advance(self, normal: Array, restarted: list[int]) -> Array:
+    def advance(self, last: Array, normal: Array, restarted: list[int]) -> Array:
         """Returns the next noise from standard normal draws. A new episode starts it anew."""
-        self._value = self._kept * self._value + self._fresh_std * normal
+        kept = 1 - self.reversion
+        noise = kept * last + self.std * math.sqrt(1 - kept**2) * normal
         for slot in restarted:
-            self._value[slot] = self._std * normal[slot]
-        return self._value
+            noise[slot] = self.std * normal[slot]
+        return noise
 
-    def get_state(self) -> State:
-        return {"value": self._value}
-
-    def set_state(self, state: State) -> None:
-        copy_into(self._value, state["value"])
+    def choose(
+        self,
+        policy: FlatPolicy,
+        observations: Array,
+        last: Array,
+        normal: Array,
+        restarted: list[int],
+    ) -> tuple[Array, Array]:
+        """Given a policy, this is a `Choose` whose state is the noise."""
+        noise = self.advance(last, normal, restarted)
+        actions = policy.choose(observations, _NO_MEMORY)[0] + noise
+        return np.maximum(np.minimum(actions, 1.0), -1.0), noise

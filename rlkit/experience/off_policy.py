@@ -1,6 +1,7 @@
 """Explores, fills the replay, and says when to update: the plumbing of DDPG and TD3."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator
 
@@ -9,12 +10,12 @@ import numpy as np
 from rlkit import seeding
 from rlkit.config import setting, with_default
 from rlkit.errors import ConfigError, SpaceError
-from rlkit.experience.collector import Collector, CollectorConfig
+from rlkit.experience.collector import Collector, CollectorConfig, as_given
 from rlkit.experience.noise import ActionNoise
 from rlkit.experience.replay import Replay
 from rlkit.policies.flat import FlatPolicy
 from rlkit.spaces import ActionLayout
-from rlkit.storage import Array, State
+from rlkit.storage import Array, State, copy_into
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,7 +78,8 @@ class OffPolicyData:
         self._collector, self._config, self._seed = collector, config, seed
         self.replay = Replay(collector.interface, config.replay_capacity)
         reversion = config.noise_reversion if config.noise == "ou" else 1.0
-        self._noise = ActionNoise((config.num_envs, layout.width), config.noise_std, reversion)
+        self._noise = ActionNoise(config.noise_std, reversion)
+        self._last_noise = np.zeros((config.num_envs, layout.width))
 
     def explore(
         self, current_policy: Callable[[], FlatPolicy], iteration: int
@@ -120,16 +122,13 @@ class OffPolicyData:
             ],
             axis=1,
         )
-        no_state = np.zeros((len(streams), 0), np.float32)
-
-        def choose(step: int, observations: Array, restarted: list[int]) -> Array:
-            if policy is None:
-                return draws[step]
-            actions, _ = policy.choose(observations, no_state)
-            noisy = actions + self._noise.advance(draws[step], restarted)
-            return np.maximum(np.minimum(noisy, 1.0), -1.0)
-
-        rollout = self._collector.collect(steps, choose)
+        rollout = self._collector.collect(
+            functools.partial(self._noise.choose, policy.row_by_row()) if policy else as_given,
+            draws,
+            self._last_noise,
+            needs_tensorflow=policy is not None and policy.network.encoder is not None,
+        )
+        self._last_noise = rollout.states[-1]
         self._collector.normalizer.observe(rollout.observations[:-1])
         self.replay.add(rollout)
 
@@ -150,8 +149,8 @@ class OffPolicyData:
         return batches
 
     def get_state(self) -> State:
-        return {"replay": self.replay.get_state(), "noise": self._noise.get_state()}
+        return {"replay": self.replay.get_state(), "noise": {"value": self._last_noise}}
 
     def set_state(self, state: State) -> None:
         self.replay.set_state(state["replay"])
-        self._noise.set_state(state["noise"])
+        copy_into(self._last_noise, state["noise"]["value"])

@@ -1,6 +1,7 @@
 """Turns rollouts of the current policy into batches with advantages, for TRPO and PPO."""
 
 import dataclasses
+import functools
 import math
 
 import numpy as np
@@ -9,7 +10,8 @@ from rlkit import seeding
 from rlkit.config import setting
 from rlkit.errors import DivergenceError
 from rlkit.experience.advantages import discounted_sums, generalized_advantages
-from rlkit.experience.collector import Collector, CollectorConfig, Rollout
+from rlkit.experience.collector import Collector, CollectorConfig
+from rlkit.experience.rollouts import Rollout
 from rlkit.numerics import all_finite
 from rlkit.policies.flat import FlatPolicy, sampling_noise
 from rlkit.policies.forward import Forward
@@ -64,7 +66,8 @@ class OnPolicyData:
         The batch is scaled just as `policy` saw it, so that the update starts at a KL of 0.
         """
         config = self._config
-        rollout, actor_states, starts = self._act(policy, iteration)
+        rollout = self._act(policy, iteration)
+        starts = rollout.starts()
         observations = rollout.observations[:-1]
         vector, pixels = policy.scaling(observations["vector"]), observations["pixels"]
         self._collector.normalizer.observe(observations)
@@ -97,7 +100,7 @@ class OnPolicyData:
             steps["starts"] = starts
         batch = {name: self._as_sequences(array) for name, array in steps.items()}
         if config.recurrent:
-            batch["actor_state"] = self._as_sequences(actor_states)[:, 0]
+            batch["actor_state"] = self._as_sequences(rollout.states[:-1])[:, 0]
             batch["critic_state"] = self._as_sequences(critic_states)[:, 0]
         return batch, {
             **self._collector.take_metrics(),
@@ -118,25 +121,19 @@ class OnPolicyData:
             epoch[: self._sequences] = rng.permutation(self._sequences)
         return indices.reshape(epochs, size, per_epoch).swapaxes(1, 2).reshape(-1, size)
 
-    def _act(self, policy: FlatPolicy, iteration: int) -> tuple[Rollout, Array, Array]:
-        """Returns the rollout, the actor's state before each step, and where episodes start."""
+    def _act(self, policy: FlatPolicy, iteration: int) -> Rollout:
         steps, envs = self._config.rollout_steps, self._config.num_envs
         streams = [seeding.stream(self._seed, "actions", iteration, slot) for slot in range(envs)]
         layout = policy.interface.actions
         noise = np.stack([sampling_noise(layout, rng, steps) for rng in streams], axis=1)
-        states = np.empty((steps + 1, *self._actor_state.shape), np.float32)
-        states[0] = self._actor_state
-        starts = np.zeros((steps, envs), bool)
-
-        def choose(step: int, observations: Array, restarted: list[int]) -> Array:
-            for slot in restarted:
-                starts[step, slot], states[step, slot] = True, 0
-            actions, states[step + 1] = policy.choose(observations, states[step], noise[step])
-            return actions
-
-        rollout = self._collector.collect(steps, choose)
-        self._actor_state = states[-1].copy()
-        return rollout, states[:-1], starts
+        rollout = self._collector.collect(
+            functools.partial(_sample, policy.row_by_row()),
+            noise,
+            self._actor_state,
+            needs_tensorflow=policy.network.encoder is not None,
+        )
+        self._actor_state = rollout.states[-1].copy()
+        return rollout
 
     def _evaluate(
         self, critic: Forward, scaling: Scaling, rollout: Rollout, vector: Array, starts: Array
@@ -197,6 +194,14 @@ class OnPolicyData:
         copy_into(self._critic_state, state["critic_state"])
         copy_into(self._running_returns, state["running_returns"])
         self._return_moments.set_state(state["return_moments"])
+
+
+def _sample(
+    policy: FlatPolicy, observations: Array, state: Array, noise: Array, restarted: list[int]
+) -> tuple[Array, Array]:
+    for slot in restarted:
+        state[slot] = 0
+    return policy.choose(observations, state, noise)
 
 
 def _standardized(advantages: Array) -> Array:

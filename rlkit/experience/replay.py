@@ -3,7 +3,7 @@
 import numpy as np
 
 from rlkit import machine
-from rlkit.experience.collector import Rollout
+from rlkit.experience.rollouts import Rollout
 from rlkit.spaces import Interface
 from rlkit.storage import Array, State, copy_into
 

@@ -20,8 +20,11 @@ class EnvSlots:
     Nothing resets by itself: the caller starts each episode, with a seed of its choice.
     """
 
-    def __init__(self, source: EnvSource, count: int, mask_key: str | None = None) -> None:
-        self.source = source
+    def __init__(
+        self, source: EnvSource, count: int, mask_key: str | None = None, *, first: int = 0
+    ) -> None:
+        """`first` is the number of the first of these envs among all, for messages."""
+        self.source, self._first = source, first
         self.envs: list[Env] = []
         try:
             self.envs.append(source.make())
@@ -148,7 +151,7 @@ class EnvSlots:
     def _place(self, slot: int) -> str:
         step = self.lengths[slot]
         moment = f"at step {step} of its episode" if step else "at reset"
-        return f"{self.source.name} (env {slot}) {moment}"
+        return f"{self.source.name} (env {self._first + slot}) {moment}"
 
     def _fault(self, slot: int, cause: str) -> EnvError:
         return EnvError(f"In {self._place(slot)}: {cause} Fix the env; `rlkit check` can help.")

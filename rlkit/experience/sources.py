@@ -1,13 +1,17 @@
 """Makes envs from what the user gave: an id, a reference, a function or an instance."""
 
+import contextlib
+import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+import cloudpickle
 import gymnasium
 
 from rlkit import references
-from rlkit.errors import ConfigError, EnvError, brief
+from rlkit.errors import ConfigError, EnvError, brief, missing_extra
 from rlkit.storage import State
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
@@ -78,6 +82,13 @@ class EnvSource:
         if not self.is_borrowed:
             env.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker has not run the user's script, so it gets what that defined or registered."""
+        env = self._env
+        if isinstance(env, str) and env.startswith("__main__:"):
+            env = _factory_named(env) or env
+        return _in_worker, (env, self._kwargs, self.name, _registered_specs())
+
     def _check_arguments(self, factory: Callable[..., Any]) -> None:
         try:
             inspect.signature(factory).bind(**self._kwargs)
@@ -88,6 +99,33 @@ class EnvSource:
             ) from None
         except ValueError:
             pass  # Some compiled callables have no signature.
+
+
+def _registered_specs() -> list[bytes]:
+    specs = []
+    for spec in gymnasium.registry.values():
+        entry = spec.entry_point
+        with contextlib.suppress(Exception):  # Most likely, the agent does not use this env.
+            if isinstance(entry, str) and entry.startswith("__main__:"):
+                entry = references.resolve(entry)
+            if callable(entry):  # So that a worker imports only what its own env needs.
+                entry = functools.partial(_call_pickled, cloudpickle.dumps(entry))
+            specs.append(cloudpickle.dumps(dataclasses.replace(spec, entry_point=entry)))
+    return specs
+
+
+def _call_pickled(pickled: bytes, /, **kwargs: Any) -> Env:
+    return cloudpickle.loads(pickled)(**kwargs)
+
+
+def _in_worker(env: Any, kwargs: dict[str, Any], name: str, specs: list[bytes]) -> EnvSource:
+    for pickled in specs:
+        with contextlib.suppress(ImportError):
+            spec = cloudpickle.loads(pickled)
+            gymnasium.registry[spec.id] = spec
+    source = EnvSource(env, kwargs)
+    source.name = name
+    return source
 
 
 def _factory_named(name: str) -> Callable[..., Any] | None:
@@ -134,9 +172,7 @@ def _advice(error: Exception) -> str:
     if isinstance(error, gymnasium.error.DependencyNotInstalled):
         for word, extra in _EXTRAS.items():
             if word in message.lower():
-                return (
-                    f'it needs the {extra} extra. In the rlkit checkout: pip install ".[{extra}]"'
-                )
+                return missing_extra("it", extra)
     if isinstance(error, gymnasium.error.UnregisteredEnv):
         return f"{message}. Name your own env as package.module:factory."
     return f"{message}."

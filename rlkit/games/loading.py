@@ -6,7 +6,7 @@ import sys
 from typing import Any, TypeAlias
 
 from rlkit import references
-from rlkit.errors import ConfigError, GameError, brief, suggestion
+from rlkit.errors import ConfigError, GameError, brief, missing_extra, suggestion
 from rlkit.games.kuhn import KuhnPoker
 from rlkit.games.leduc import LeducPoker
 from rlkit.games.protocol import Game, missing_methods
@@ -64,6 +64,12 @@ class GameSource:
     def describe(self) -> State:
         return {"game": self._name, "env_kwargs": self._kwargs}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker loads the game by name where it can, as not every game can be pickled."""
+        if self._name is None or self._name.startswith("__main__:"):
+            return GameSource, (self.game,)
+        return GameSource, (self._name, self._kwargs)
+
 
 def _named(name: str, kwargs: dict[str, Any]) -> Any:
     if name in _BUILT_IN or name.startswith(_OPENSPIEL):
@@ -92,9 +98,7 @@ def _from_openspiel(text: str) -> Any:
     try:
         import pyspiel
     except ImportError:
-        raise GameError(
-            'OpenSpiel\'s games need the games extra. In the rlkit checkout: pip install ".[games]"'
-        ) from None
+        raise GameError(missing_extra("A game from OpenSpiel", "games")) from None
     short_name = text.partition("(")[0]
     if short_name not in pyspiel.registered_names():
         raise GameError(

@@ -1,7 +1,9 @@
 """Fills Deep CFR's memories from traversals, in batches that fit in memory."""
 
 import dataclasses
+import functools
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -9,16 +11,20 @@ import numpy as np
 from rlkit import machine, seeding
 from rlkit.config import Config, setting
 from rlkit.errors import GameError
-from rlkit.games.protocol import Game
+from rlkit.games.loading import GameSource
 from rlkit.games.reservoir import Reservoir
 from rlkit.games.survey import survey
-from rlkit.games.traversal import Samples, TooManyNodes, Traversal, traverse
-from rlkit.games.tree import GameTree
+from rlkit.games.traversal import TooManyNodes
+from rlkit.games.traversers import Batch, Rows, Rules, Traverser
 from rlkit.policies.strategy import Strategies, with_player
 from rlkit.storage import Array, State
+from rlkit.workers.messages import Job
+from rlkit.workers.pool import Placement, Pool
 
 _MAX_BATCH = 1 << 16  # Traversals.
 _HALF_FADING_VISITS = 100
+# Splitting a batch into jobs would repeat the work of nodes that more traversals than this share.
+_MAX_SHARING_TO_SPLIT = 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,6 +45,9 @@ class SamplerConfig(Config):
     )
     batch_nodes: int = setting(
         100_000, "Nodes that one batch of traversals aims to visit. It bounds memory.", at_least=100
+    )
+    traversal_jobs: int = setting(
+        8, "Jobs that a full batch is split into, so the most workers that help.", at_least=1
     )
     memory_capacity: int = setting(500_000, "Rows of each reservoir.", at_least=1)
     merge_samples: bool = setting(
@@ -65,26 +74,33 @@ class Work:
 
 
 class Sampler:
-    """An advantage memory for each player, one strategy memory, and a cache of the game's tree."""
+    """An advantage memory for each player, one strategy memory, and the traversers' pool."""
 
     def __init__(
-        self, game: Game, config: SamplerConfig, seed: int, *, marks_player: bool = True
+        self,
+        source: GameSource,
+        config: SamplerConfig,
+        seed: int,
+        placement: Placement,
+        marks_player: bool = True,
     ) -> None:
         """With `marks_player`, the strategy memory's inputs also say who is to act."""
         self._config, self._seed = config, seed
-        facts = survey(game)
+        facts = survey(source.game)
         self.input_scale, width = facts.input_scale, facts.tensor_width
-        self._tree = GameTree(game, width)
-        players, actions = self._tree.player_count, self._tree.action_count
+        players, actions = source.game.num_players(), source.game.num_distinct_actions()
         capacity, merge = config.memory_capacity, config.merge_samples
         row_bytes = (players + 1) * Reservoir.row_bytes(width + players, actions)
         machine.require_memory("memory_capacity", capacity, row_bytes)
         self.advantages = [Reservoir(capacity, width, actions, merge=merge) for _ in range(players)]
         self.strategies = Reservoir(capacity, width + players * marks_player, actions, merge=merge)
-        self._batch_sizes = [1] * players
+        self._batch_sizes, self._splits = [1] * players, [False] * players
         self._work = Work()
-        # Sees the tensors, legal flags and samples of each batch of strategies.
-        self.on_strategies: Callable[[Array, Array, Samples], None] | None = None
+        self.on_strategies: Callable[[Rows], None] | None = None  # Sees each batch of them.
+        exploration = config.exploration if config.sampling == "outcome" else None
+        rules = Rules(width, config.batch_nodes, merge, exploration)
+        self._hosts = len(placement.shares(config.traversal_jobs))
+        self.pool = Pool(placement, [functools.partial(Traverser, source, rules)] * self._hosts)
 
     def collect(
         self, traverser: int, strategies: Strategies, iteration: int, *, averages: bool = True
@@ -93,9 +109,12 @@ class Sampler:
 
         Without `averages`, the strategy memory is left alone.
         """
-        config, players = self._config, self._tree.player_count
+        config, players = self._config, len(self.advantages)
         rng = seeding.stream(self._seed, "traversals", iteration, traverser)
-        self._work = Work()
+        # Only whole batches show how much their traversals share, and that changes ever more slowly.
+        measures_sharing = iteration.bit_count() == 1
+        self._splits[traverser] &= not measures_sharing
+        self._work = work = Work()
         if config.num_traversals is None and iteration == 1:
             self._calibrate(traverser, strategies, rng)
         total = remaining = config.num_traversals or self._batch_sizes[traverser]
@@ -104,7 +123,7 @@ class Sampler:
         while remaining:
             result = self._batch(traverser, strategies, remaining, rng)
             count = result.count
-            self._store(self.advantages[traverser], result.advantages, advantage_weight, rng)
+            self._store_advantages(traverser, result.advantages, advantage_weight, rng)
             remaining -= count
             if not averages:
                 continue
@@ -112,14 +131,11 @@ class Sampler:
                 # An average strategy weighs each iteration by its own player's reach alone. The
                 # traversal above has that only where there is exactly one other player.
                 uniform = set(range(players)) - {(traverser + 1) % players}
-                branching = traverser if players > 1 else None
-                result = self._traverse(branching, strategies, count, rng, uniform)
-            weight = strategy_weight * (count / result.count)
-            self._store(self.strategies, result.strategies, weight, rng)
-            if self.on_strategies is not None:
-                infos, rows = self._tree.infos, result.strategies.infos
-                self.on_strategies(infos["tensor"][rows], infos["legal"][rows], result.strategies)
-        return self._work
+                result = self._traverse(traverser, strategies, count, rng, uniform)
+            self._store_strategies(result.strategies, strategy_weight * (count / result.count), rng)
+        if measures_sharing:
+            self._splits[traverser] = work.nodes < _MAX_SHARING_TO_SPLIT * work.distinct_nodes
+        return work
 
     def _calibrate(self, traverser: int, strategies: Strategies, rng: np.random.Generator) -> None:
         """Grows the batch to its size before any sample is kept."""
@@ -129,7 +145,7 @@ class Sampler:
 
     def _batch(
         self, traverser: int, strategies: Strategies, at_most: int, rng: np.random.Generator
-    ) -> Traversal:
+    ) -> Batch:
         """Runs one batch of traversals, and sizes the next after the work that it took."""
         count = min(self._batch_sizes[traverser], at_most)
         result = self._traverse(traverser, strategies, count, rng)
@@ -139,30 +155,32 @@ class Sampler:
 
     def _traverse(
         self,
-        traverser: int | None,
+        traverser: int,
         strategies: Strategies,
         count: int,
         rng: np.random.Generator,
         uniform_players: set[int] | None = None,
-    ) -> Traversal:
+    ) -> Batch:
         """Runs `count` traversals, or fewer if they turn out much larger than the last ones."""
-        config = self._config
-        if self._tree.nodes.size > 4 * config.batch_nodes:
-            self._tree.keeps_states = False  # The game is too large for a cache to pay.
-        if not self._tree.keeps_states:
-            self._tree.clear()
-        counts = np.array([count]) if config.merge_samples else np.ones(count, np.int64)
+        config, hosts = self._config, self._hosts
+        fullness = min(count / self._batch_sizes[traverser], 1)
+        parts = (
+            min(math.ceil(fullness * config.traversal_jobs), count)
+            if self._splits[traverser]
+            else 1
+        )
+        jobs = [((count + part) // parts, int(rng.integers(2**63))) for part in range(parts)]
+        # A lone player's average strategy comes from playing it, with no branching.
+        is_alone = uniform_players is not None and len(self.advantages) == 1
+        arguments = (None if is_alone else traverser, strategies, uniform_players or ())
+
+        def job_of(host: int) -> Job | None:
+            own = jobs[(host + traverser) % hosts :: hosts]
+            limit = 20 * config.batch_nodes // parts
+            return operator.methodcaller("run", *arguments, own, limit) if own else None
+
         try:
-            result = traverse(
-                self._tree,
-                strategies,
-                traverser,
-                counts,
-                rng,
-                exploration=config.exploration if config.sampling == "outcome" else None,
-                uniform_players=uniform_players or (),
-                max_entries=20 * config.batch_nodes,
-            )
+            by_host = self.pool.run(job_of)
         except TooManyNodes as error:
             if count > 1:
                 return self._traverse(
@@ -172,37 +190,48 @@ class Sampler:
                 f"{error} External sampling follows every action of one player, and this game has "
                 "too many such paths. Set sampling to outcome, or raise batch_nodes."
             ) from None
+        result = Batch.joined([by_host[(j - traverser) % hosts][j // hosts] for j in range(parts)])
         self._work.nodes += result.nodes
         self._work.distinct_nodes += result.entries
         return result
 
-    def _store(
-        self, memory: Reservoir, samples: Samples, weight: float, rng: np.random.Generator
+    def _store_advantages(
+        self, player: int, samples: Rows, weight: float, rng: np.random.Generator
     ) -> None:
-        infos, config = self._tree.infos, self._config
-        has_choice = infos["legal"][samples.infos].sum(axis=1) > 1  # A forced move teaches nothing.
-        rows, weights = samples.infos[has_choice], weight * samples.weights[has_choice]
-        inputs = infos["tensor"][rows] * self.input_scale
+        config, rows = self._config, samples.with_choice()
 
         def fading(gained: Array) -> Array:
             # Fading a noisy mean would bias it, so this takes effect only with many visits.
             return config.negative_decay * gained / (gained + _HALF_FADING_VISITS * weight)
 
-        if memory is self.strategies:
-            inputs = with_player(inputs, infos["player"][rows], memory.inputs.shape[1])
-        fades = memory is not self.strategies and config.sampling == "external"
-        keys, legal, values = infos["key"][rows], infos["legal"][rows], samples.values[has_choice]
-        memory.add(keys, inputs, legal, values, weights, rng, fading if fades else None)
+        self.advantages[player].add(
+            rows.keys,
+            rows.tensors * self.input_scale,
+            rows.legal,
+            rows.values,
+            weight * rows.weights,
+            rng,
+            fading if config.sampling == "external" else None,
+        )
+
+    def _store_strategies(self, samples: Rows, weight: float, rng: np.random.Generator) -> None:
+        memory, rows = self.strategies, samples.with_choice()
+        inputs = with_player(rows.tensors * self.input_scale, rows.players, memory.inputs.shape[1])
+        memory.add(rows.keys, inputs, rows.legal, rows.values, weight * rows.weights, rng)
+        if self.on_strategies is not None:
+            self.on_strategies(samples)
 
     def get_state(self) -> State:
         return {
             "batch_sizes": list(self._batch_sizes),
+            "splits": list(self._splits),
             "advantages": [memory.get_state() for memory in self.advantages],
             "strategies": self.strategies.get_state(),
         }
 
     def set_state(self, state: State) -> None:
         self._batch_sizes = [int(size) for size in state["batch_sizes"]]
+        self._splits = [bool(splits) for splits in state["splits"]]
         for memory, saved in zip(self.advantages, state["advantages"], strict=True):
             memory.set_state(saved)
         self.strategies.set_state(state["strategies"])

@@ -26,6 +26,10 @@ class FlatPolicy:
     def _noise_scale(self) -> Array:
         return np.concatenate([self.std, np.ones(self.interface.actions.logit_width, np.float32)])
 
+    def row_by_row(self) -> "FlatPolicy":
+        """Returns this policy in a form whose bits for a row do not depend on the other rows."""
+        return dataclasses.replace(self, network=self.network.row_by_row())
+
     def choose(
         self, records: Array, state: Array, noise: Array | None = None
     ) -> tuple[Array, Array]:

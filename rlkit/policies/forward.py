@@ -43,6 +43,9 @@ class Dense:
         y += self.bias
         return y
 
+    def row_by_row(self) -> "Dense":
+        return Dense(self.kernel[None], self.bias)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Memory:
@@ -54,7 +57,7 @@ class Memory:
 
     @property
     def size(self) -> int:
-        return len(self.from_state.kernel)
+        return self.from_state.kernel.shape[-2]
 
     @property
     def state_width(self) -> int:
@@ -122,6 +125,16 @@ class Forward:
                 state = states[step] * carry[step]
         outputs = self._outputs(features, states.reshape(rows, -1))
         return outputs.reshape(steps, count, -1), states
+
+    def row_by_row(self) -> Self:
+        """Multiplies each row apart. A matrix product's last bits depend on its number of rows."""
+        memory = self.memory and Memory(
+            self.memory.kind,
+            self.memory.from_input.row_by_row(),
+            self.memory.from_state.row_by_row(),
+        )
+        hidden = tuple(layer.row_by_row() for layer in self.hidden)
+        return dataclasses.replace(self, hidden=hidden, head=self.head.row_by_row(), memory=memory)
 
     def shifted(self, offsets: Array, shift_biases: bool) -> Self:
         """Returns a network whose row i has its dense layers' weights moved by `offsets[i]`.

@@ -18,14 +18,21 @@ class Moments:
         self._squared_deviations = np.zeros(width)
 
     def add(self, rows: Array) -> None:
-        """Merges rows of shape [n, width], by the pairwise rule of Chan, Golub and LeVeque."""
-        if not len(rows):
-            return
-        mean = rows.mean(axis=0, dtype=np.float64)
-        shift, total = mean - self.mean, self.count + len(rows)
-        self._squared_deviations += np.square(rows - mean).sum(axis=0)
-        self._squared_deviations += np.square(shift) * (self.count * len(rows) / total)
-        self.mean = self.mean + shift * (len(rows) / total)
+        """Merges rows of shape [n, width]."""
+        if len(rows):
+            mean = rows.sum(axis=0, dtype=np.float64) / len(rows)
+            self._pool(len(rows), mean, np.square(rows - mean).sum(axis=0))
+
+    def merge(self, other: "Moments") -> None:
+        if other.count:
+            self._pool(other.count, other.mean, other._squared_deviations)
+
+    def _pool(self, count: int, mean: Array, squared_deviations: Array) -> None:
+        """The pairwise rule of Chan, Golub and LeVeque."""
+        shift, total = mean - self.mean, self.count + count
+        self._squared_deviations += squared_deviations
+        self._squared_deviations += np.square(shift) * (self.count * count / total)
+        self.mean = self.mean + shift * (count / total)
         self.count = total
 
     def inverse_std(self) -> Array:

@@ -89,6 +89,8 @@ class Policy:
             content["std"],
         )
         # One pass finds arrays that do not fit each other, which would otherwise fail in service.
+        if flat.scaling.mean.shape != (flat.interface.observations.vector_width,):
+            raise ValueError("its statistics do not fit its observation space")
         blank = np.zeros(1, flat.interface.observations.record)
         state = np.zeros((1, flat.network.state_width), np.float32)
         outputs, _ = flat.network(flat.scaling(blank["vector"]), blank["pixels"], state)

@@ -55,6 +55,10 @@ class Interface:
         if difference:
             raise SpaceError(f"{owner} was made for other spaces: this env {difference}.")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets the description, which is smaller than the layouts."""
+        return Interface.from_description, (self.describe(),)
+
     def describe(self) -> State:
         return {
             "observation_space": self.observations.tree.describe(),

@@ -1,22 +1,34 @@
 """The base of every algorithm, with the one training loop."""
 
 import abc
+import contextlib
 import dataclasses
+import sys
 import time
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeAlias, TypeVar
 
-import numpy as np
-
-from rlkit import storage
+from rlkit.blas import repeatable_arithmetic
 from rlkit.config import Config, Rule, checked, count
+from rlkit.config_files import ConfigLike, resolve_config
 from rlkit.errors import ConfigError, DivergenceError, Error
+from rlkit.experience.collector import fitted_to_source
+from rlkit.experience.sources import EnvSource
+from rlkit.games.loading import GameSource
 from rlkit.numerics import require_finite
 from rlkit.storage import PathLike, State, Stateful
 from rlkit.training import run_folder
+from rlkit.training.checkpoints import Checkpoints
 from rlkit.training.interrupts import deferred_interrupts
 from rlkit.training.progress import Budget, show_progress
+from rlkit.training.resuming import how_to_resume
 from rlkit.training.run_folder import RunFolder
+from rlkit.workers.pool import Placement, Pool
+
+# A game's policy can take a minute to make, so a periodic checkpoint may go without one.
+_MAX_SHARE_FOR_POLICIES = 0.02
 
 Metrics: TypeAlias = dict[str, float]
 
@@ -38,7 +50,7 @@ class Result(Generic[PolicyT]):
 
 
 class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
-    """An algorithm supplies `_iterate`, `_make_policy` and `_stateful_parts`.
+    """An algorithm supplies `_iterate`, `_make_policy` and `_stateful_parts`, and sets `_pool`.
 
     The loop logs, checkpoints and stops between iterations, and none of that changes the training.
     """
@@ -46,17 +58,30 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
     _algo: ClassVar[str]
     _config_class: ClassVar[type[Config]]
     _budget_unit: ClassVar[str] = "steps"
+    _pool: Pool
 
-    def __init__(self, config: ConfigT, seed: int, workers: int, task: State) -> None:
-        """`task` says, in JSON values, which env or game this is."""
-        if count("workers", workers):
-            raise ConfigError("workers must be 0: this version trains in one process.")
-        self._config, self._seed, self._task = config, count("seed", seed), task
+    def __init__(
+        self,
+        source: EnvSource | GameSource,
+        config: ConfigLike,
+        overrides: Mapping[str, Any],
+        seed: int,
+        workers: int,
+        ray_address: str | None,
+    ) -> None:
+        resolved: Any = resolve_config(self._config_class, self._algo, config, overrides)
+        if isinstance(source, EnvSource):
+            resolved = fitted_to_source(resolved, source, overrides)
+        self._config: ConfigT = resolved
+        self._source, self._seed = source, count("seed", seed)
+        self._placement = Placement(workers, ray_address, self._config.worker_timeout)
         self._iteration = self._steps = 0
         self._seconds = 0.0
         self._policy: PolicyT | None = None
-        self._run_path: Path | None = None
-        self._is_closed = False
+        self._run: RunFolder | None = None
+        self._saved: Checkpoints | None = None  # The last folder that was no run.
+        self._next_policy_time = 0.0
+        self._is_closed = self._is_mid_iteration = False
 
     @abc.abstractmethod
     def _iterate(self) -> tuple[int, Metrics]:
@@ -73,9 +98,6 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
     def _evaluate(self) -> Metrics:
         """Returns more numbers to log after an iteration, and changes no training state."""
         return {}
-
-    def _release(self) -> None:
-        """Closes the envs."""
 
     @property
     def config(self) -> ConfigT:
@@ -116,46 +138,49 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
         if self._is_closed:
             raise Error("This agent is closed. Make a new one, or use rlkit.load_agent.")
         budget = self._budget(amount, until, seconds)
-        run = None if out is None else self._open_run(Path(out), budget)
+        self._warn_if_torn()
         history: list[Metrics] = []
-        last_checkpoint = time.monotonic()
-        with deferred_interrupts() as interrupt:
+        with deferred_interrupts() as interrupt, contextlib.ExitStack() as stack:
+            run = None if out is None else self._open_run(Path(out), budget, stack)
+            last_checkpoint = time.monotonic()
             with show_progress(budget, type(self).__name__, progress) as report:
                 while not (budget.is_spent(self._position) or interrupt.is_pending):
+                    is_due = time.monotonic() - last_checkpoint >= self._config.checkpoint_seconds
+                    if run is not None and is_due:
+                        self._checkpoint(run, is_periodic=True)
+                        last_checkpoint = time.monotonic()
                     history.append(self._logged_iteration())
-                    report(self._position, history[-1])
+                    if self._run is not None:
+                        self._run.add(history[-1])
                     if run is not None:
-                        self._run_path = run.path
-                        run.append(history[-1])
-                        if time.monotonic() - last_checkpoint >= self._config.checkpoint_seconds:
-                            self.save(run.path)
-                            last_checkpoint = time.monotonic()
-            if run is not None and history:
-                self.save(run.path)
+                        run.write_rows()
+                    report(self._position, history[-1])
+            if run is not None:
+                self._checkpoint(run)
+            if out is not None and interrupt.is_pending:
+                settings, left = self._settings(budget), budget.seconds_left()
+                command = how_to_resume(Path(out), settings, self._placement, left)
+                print(f"Stopped and saved. To continue: {command}", file=sys.stderr, flush=True)
         return Result(self.policy, history)
 
     def save(self, folder: PathLike) -> None:
         """Writes all that training needs, for `rlkit.load_agent`, and the policy beside it."""
-        path = Path(folder)
-        if path.resolve() != self._run_path:
-            run_folder.refuse_to_overwrite(path)
-        checkpoint = {
-            "algo": self._algo,
-            "seed": self._seed,
-            "task": self._task,
-            "config": dataclasses.asdict(self._config),
-            "iteration": self._iteration,
-            "steps": self._steps,
-            "seconds": self._seconds,
-            "parts": {name: part.get_state() for name, part in self._stateful_parts().items()},
-        }
-        storage.write_document(path / run_folder.CHECKPOINT, "checkpoint", checkpoint)
+        path = Path(folder).resolve()
+        self._warn_if_torn()
+        if self._run is not None and path == self._run.path:
+            with self._run.opened():
+                self._checkpoint(self._run)
+            return
+        run_folder.refuse_to_overwrite(Path(folder))
+        if self._saved is None or self._saved.path.parent != path:
+            self._saved = Checkpoints(path / run_folder.CHECKPOINT)
         self.policy.save(path / run_folder.POLICY)
+        self._saved.write(self._state())
 
     def close(self) -> None:
-        """Closes the envs that the agent made. Its policy stays usable."""
+        """Closes the envs and workers that the agent made. Its policy stays usable."""
         self._is_closed = True
-        self._release()
+        self._pool.close()
 
     def __enter__(self) -> Self:
         return self
@@ -163,13 +188,51 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
     def __exit__(self, *_: Any) -> None:
         self.close()
 
-    def _restore(self, checkpoint: State, folder: Path) -> None:
-        for name, part in self._stateful_parts().items():
-            part.set_state(checkpoint["parts"][name])
-        self._iteration, self._steps = int(checkpoint["iteration"]), int(checkpoint["steps"])
-        self._seconds = float(checkpoint["seconds"])
-        if run_folder.holds_run(folder):
-            self._run_path = folder.resolve()
+    def _state(self) -> State:
+        return {
+            "algo": self._algo,
+            "seed": self._seed,
+            "task": self._source.describe(),
+            "config": dataclasses.asdict(self._config),
+            "iteration": self._iteration,
+            "steps": self._steps,
+            "seconds": self._seconds,
+            "parts": {name: part.get_state() for name, part in self._stateful_parts().items()},
+        }
+
+    def _restore(self, checkpoint: State, origin: Checkpoints) -> None:
+        """A run that was stopped before its first checkpoint has no parts to restore."""
+        if origin.iteration is not None:
+            with repeatable_arithmetic():
+                for name, part in self._stateful_parts().items():
+                    part.set_state(checkpoint["parts"][name])
+            self._iteration, self._steps = int(checkpoint["iteration"]), int(checkpoint["steps"])
+            self._seconds = float(checkpoint["seconds"])
+        if run_folder.holds_run(origin.path.parent):
+            self._run = RunFolder(origin.path.parent, origin)
+        else:
+            self._saved = origin
+
+    def _checkpoint(self, run: RunFolder, *, is_periodic: bool = False) -> None:
+        """The checkpoint comes last, so that its rows and its policy are there whenever it is."""
+        run.write_rows(sync=True)
+        started = time.monotonic()
+        if not is_periodic or started >= self._next_policy_time:
+            policy = self.policy
+            self._next_policy_time = (
+                started + (time.monotonic() - started) / _MAX_SHARE_FOR_POLICIES
+            )
+            policy.save(run.path / run_folder.POLICY)
+        if run.checkpoints.iteration != self._iteration:
+            run.checkpoints.write(self._state())
+
+    def _warn_if_torn(self) -> None:
+        if self._is_mid_iteration:
+            warnings.warn(
+                "The last iteration was cut short, so training continues inexactly. "
+                "To continue exactly, load the run's checkpoint with rlkit.load_agent.",
+                stacklevel=3,
+            )
 
     @property
     def _position(self) -> int:
@@ -190,17 +253,24 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
             seconds=checked("seconds", seconds, float | None, Rule(above=0)),
         )
 
-    def _open_run(self, path: Path, budget: Budget) -> RunFolder:
-        settings = {"algo": self._algo, **self._task, "seed": self._seed, budget.unit: budget.stop}
-        settings |= dataclasses.asdict(self._config)
-        continues_from = self._iteration if path.resolve() == self._run_path else None
-        return RunFolder(path, settings, continues_from)
+    def _settings(self, budget: Budget) -> State:
+        task = self._source.describe()
+        run = {"algo": self._algo, **task, "seed": self._seed, budget.unit: budget.stop}
+        return run | dataclasses.asdict(self._config)
+
+    def _open_run(self, path: Path, budget: Budget, stack: contextlib.ExitStack) -> RunFolder:
+        run = self._run if self._run and self._run.path == path.resolve() else RunFolder(path)
+        stack.enter_context(run.opened(self._settings(budget)))
+        self._run = run
+        if run.checkpoints.iteration is None:
+            self._checkpoint(run)
+        return run
 
     def _logged_iteration(self) -> Metrics:
         started = time.perf_counter()
+        self._is_mid_iteration = True
         try:
-            # Overflow surfaces as an error that names the quantity, so NumPy need not warn first.
-            with np.errstate(over="ignore", invalid="ignore"):
+            with repeatable_arithmetic():
                 steps, metrics = self._iterate()
             require_finite(metrics)
         except DivergenceError as error:
@@ -210,6 +280,7 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
         elapsed = time.perf_counter() - started
         self._iteration, self._steps = self._iteration + 1, self._steps + steps
         self._seconds += elapsed
+        self._is_mid_iteration = False
         return {
             "iteration": self._iteration,
             "steps": self._steps,

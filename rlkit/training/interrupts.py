@@ -1,6 +1,7 @@
 """Lets the loop finish its iteration and save before Ctrl-C or SIGTERM takes effect."""
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -31,6 +32,9 @@ def deferred_interrupts() -> Iterator[Interrupt]:
     def defer(number: int, _: FrameType | None) -> None:
         interrupt.number = number
         restore()
+        if number == signal.SIGINT:
+            with contextlib.suppress(OSError):  # print() must not be entered from a handler.
+                os.write(2, b"\nFinishing this iteration. Press Ctrl-C again to stop at once.\n")
 
     for number in handlers:
         signal.signal(number, defer)

@@ -36,6 +36,9 @@ class Budget:
             shares.append((time.monotonic() - self.began) / self.seconds)
         return min(max(shares), 1.0)
 
+    def seconds_left(self) -> float | None:
+        return self.seconds and self.seconds - (time.monotonic() - self.began)
+
     def is_spent(self, position: int) -> bool:
         return self.share_spent(position) == 1.0
 

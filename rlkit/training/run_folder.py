@@ -1,15 +1,19 @@
-"""The files of a run: its settings, package versions and metrics."""
+"""The files of a run: its settings, package versions, metrics and checkpoints."""
 
+import contextlib
 import importlib.metadata
 import json
+import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from rlkit import storage
 from rlkit.errors import StorageError
 from rlkit.storage import State
+from rlkit.training.checkpoints import Checkpoints
+from rlkit.training.locks import locked, require_unlocked
 from rlkit.version import __version__
 
 CONFIG, VERSIONS, METRICS = "config.json", "versions.json", "metrics.jsonl"
@@ -22,8 +26,24 @@ def holds_run(path: Path) -> bool:
     return (path / CONFIG).exists() or (path / METRICS).exists()
 
 
+def is_unstarted(path: Path) -> bool:
+    """Whether this is a run that never finished an iteration, and so holds nothing to lose."""
+    checkpoints = Checkpoints(path / CHECKPOINT)
+    try:
+        if (path / METRICS).stat().st_size:
+            return False
+        return not checkpoints.exist() or checkpoints.read(arrays=False).get("iteration") == 0
+    except (OSError, StorageError):
+        return False
+
+
 def refuse_to_overwrite(path: Path) -> None:
-    if holds_run(path):
+    require_unlocked(path)
+    _refuse_run(path)
+
+
+def _refuse_run(path: Path) -> None:
+    if holds_run(path) and not is_unstarted(path):
         raise StorageError(
             f"{path} already holds a run, which is never overwritten. "
             "Choose another folder, or continue that run with `rlkit resume`."
@@ -39,56 +59,71 @@ def read_settings(path: Path) -> State:
 
 
 class RunFolder:
-    """Writes nothing until the first iteration has ended, so a failed start leaves no run."""
+    """One agent's run. Rows wait in memory until it is open and they can be written."""
 
-    def __init__(self, path: Path, settings: State, continues_from: int | None) -> None:
-        """`continues_from` is the agent's iteration, if `path` is its own run already."""
+    def __init__(self, path: Path, continues: Checkpoints | None = None) -> None:
+        """Without the checkpoints that the agent was loaded from, this is a new run."""
         self.path = path.resolve()
-        self._settings, self._continues_from = settings, continues_from
-        self._is_begun = False
-        self._check_is_free()
-        with storage.writing(path):
-            path.mkdir(parents=True, exist_ok=True)
+        self.checkpoints = continues or Checkpoints(self.path / CHECKPOINT)
+        self.is_new = continues is None
+        self._last_written = self.checkpoints.iteration or 0
+        self._waiting: list[Mapping[str, float]] = []
 
-    def append(self, metrics: Mapping[str, float]) -> None:
-        with storage.writing(self.path):
-            if not self._is_begun:
-                self._begin()
-            with (self.path / METRICS).open("a", encoding="utf-8") as file:
-                file.write(json.dumps(metrics) + "\n")
+    @contextlib.contextmanager
+    def opened(self, settings: State | None = None) -> Iterator[None]:
+        """Holds the lock, and records `settings`."""
+        with locked(self.path):
+            with storage.writing(self.path):
+                self._claim()
+                self._drop_later_rows()
+                if settings is not None:
+                    self._write_json(CONFIG, settings)
+                if not (self.path / VERSIONS).exists():
+                    self._write_json(VERSIONS, _versions())
+            yield
 
-    def _check_is_free(self) -> None:
-        if self._continues_from is None:
-            refuse_to_overwrite(self.path)
-            if any((self.path / name).exists() for name in (POLICY, CHECKPOINT)):
+    def add(self, metrics: Mapping[str, float]) -> None:
+        self._waiting.append(metrics)
+
+    def write_rows(self, *, sync: bool = False) -> None:
+        with storage.writing(self.path), (self.path / METRICS).open("ab") as file:
+            file.write("".join(json.dumps(row) + "\n" for row in self._waiting).encode())
+            file.flush()
+            if sync:
+                os.fsync(file.fileno())
+        if self._waiting:
+            self._last_written, self._waiting = int(self._waiting[-1]["iteration"]), []
+
+    def _claim(self) -> None:
+        if not self.is_new:
+            if self.checkpoints.have_changed():
                 raise StorageError(
-                    f"{self.path} already holds a saved agent. Choose another folder."
+                    f"The run in {self.path} has changed since this agent last used it. "
+                    "Load it again with rlkit.load_agent, or choose another folder."
                 )
+            return
+        _refuse_run(self.path)
+        if not holds_run(self.path) and any((self.path / n).exists() for n in (POLICY, CHECKPOINT)):
+            raise StorageError(f"{self.path} already holds a saved agent. Choose another folder.")
+        # What an unstarted run left must not be taken for this one's.
+        for name in (f"{CHECKPOINT}/{CHECKPOINT}.json", f"{POLICY}/{POLICY}.json", VERSIONS):
+            (self.path / name).unlink(missing_ok=True)
+        self.is_new = False
 
-    def _begin(self) -> None:
-        self._check_is_free()
-        self._write_json(CONFIG, self._settings)
-        if self._continues_from is None:
-            self._write_json(VERSIONS, _versions())
-        else:
-            self._drop_rows_after(self._continues_from)
-        self._is_begun = True
-
-    def _drop_rows_after(self, iteration: int) -> None:
+    def _drop_later_rows(self) -> None:
         """Rows past the checkpoint are about to be written again, and the last may be torn."""
-        with (self.path / METRICS).open("a+b") as file, storage.reading(self.path / METRICS):
+        with (self.path / METRICS).open("a+b") as file:
             file.seek(0)
-            kept = 0
+            kept = end = 0
             for line in file:
-                if not line.endswith(b"\n") or json.loads(line)["iteration"] > iteration:
-                    break
-                kept += len(line)
+                end += len(line)
+                with contextlib.suppress(ValueError, LookupError, TypeError):
+                    if line.endswith(b"\n") and json.loads(line)["iteration"] <= self._last_written:
+                        kept = end
             file.truncate(kept)
 
     def _write_json(self, name: str, content: Any) -> None:
-        partial = self.path / f".{name}.partial"
-        partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
-        partial.replace(self.path / name)
+        storage.replace_file(self.path / name, (json.dumps(content, indent=2) + "\n").encode())
 
 
 def _versions() -> dict[str, str]:

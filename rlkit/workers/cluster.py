@@ -1,0 +1,81 @@
+"""A worker as an actor on a Ray cluster that the user has started."""
+
+import contextlib
+import logging
+import socket
+import urllib.parse
+from typing import Any
+
+from rlkit.errors import ConfigError, WorkerError, missing_extra
+from rlkit.workers.messages import Server, WorkerDied
+
+_connected_to: str | None = None
+
+
+class RayWorker:
+    def __init__(self, address: str) -> None:
+        self._ray = _connect(address)
+        # No CPU is reserved, so that the workers of a lost node fit on those that are left.
+        self._actor = self._ray.remote(Server).options(scheduling_strategy="SPREAD").remote()
+        self._reply: Any = None
+
+    def send(self, request: bytes, seconds: float) -> None:
+        self._reply = self._actor.answer.remote(request)
+
+    def receive(self, seconds: float) -> bytes:
+        errors = self._ray.exceptions
+        try:
+            return self._ray.get(self._reply, timeout=seconds)
+        except errors.GetTimeoutError:
+            raise TimeoutError from None
+        except errors.RayError as error:
+            raise WorkerDied(" ".join(str(error).split())[-400:]) from error
+
+    def stop(self) -> None:
+        if self._ray.is_initialized():  # Otherwise, kill() would start a cluster.
+            with contextlib.suppress(ValueError, self._ray.exceptions.RayError):
+                self._ray.kill(self._actor)
+
+
+def check_address(address: str) -> None:
+    """Refuses, among others, "local" and "", for which Ray would start a cluster."""
+    if address != "auto" and _endpoint(address) is None:
+        raise ConfigError(
+            f'ray_address must be "host:port", "ray://host:port" or "auto", not {address!r}. '
+            "rlkit joins a cluster and never starts one: run `ray start --head` first."
+        )
+
+
+def _endpoint(address: str) -> tuple[str, int] | None:
+    try:
+        parts = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        return None
+    return (host, port) if host and port and parts.scheme in ("", "ray") else None
+
+
+def _connect(address: str) -> Any:
+    global _connected_to
+    try:
+        import ray
+    except ImportError:
+        raise WorkerError(missing_extra("ray_address", "ray")) from None
+    if ray.is_initialized():
+        if address != "auto" and _connected_to not in (None, address):
+            raise WorkerError(
+                f"This process has joined the Ray cluster at {_connected_to}. "
+                f"Call ray.shutdown() before you use {address}."
+            )
+        return ray
+    try:
+        if endpoint := _endpoint(address):
+            socket.create_connection(endpoint, timeout=10).close()  # Ray would retry for minutes.
+        ray.init(address=address, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise WorkerError(
+            f"Cannot join the Ray cluster at {address}: {str(error).rstrip('.')}. "
+            "Start it with `ray start`, and check the address."
+        ) from error
+    _connected_to = address
+    return ray

@@ -1,0 +1,88 @@
+"""What passes between the learner and a worker. These pickles never reach a disk."""
+
+import traceback
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
+
+import cloudpickle
+
+from rlkit.blas import repeatable_arithmetic
+from rlkit.errors import WorkerError
+
+Message: TypeAlias = bytes | bytearray
+Job: TypeAlias = Callable[[Any], Any]  # Takes the worker's host, and returns the result.
+
+
+class WorkerDied(Exception):
+    """The message says how."""
+
+
+class Worker(Protocol):
+    """A `Server` somewhere else. Both calls raise `WorkerDied` or `TimeoutError`."""
+
+    def send(self, request: bytes, seconds: float) -> None: ...
+
+    def receive(self, seconds: float) -> Message: ...
+
+    def stop(self) -> None: ...
+
+
+class Server:
+    """A worker's side. The first request builds its host, and each later one is a job for that."""
+
+    def __init__(self) -> None:
+        self._host: Any = None
+
+    def answer(self, request: Message) -> bytes:
+        try:
+            with repeatable_arithmetic():
+                work = _unpacked(request)
+                if self._host is not None:
+                    return cloudpickle.dumps((work(self._host), None))
+                self._host = work()
+                return cloudpickle.dumps((None, None))
+        except Exception as error:
+            return cloudpickle.dumps((None, _failure(error)))
+
+
+def packed(work: Callable[..., Any]) -> bytes:
+    try:
+        return cloudpickle.dumps(work)
+    except Exception as error:
+        raise WorkerError(
+            f"The env or game cannot be sent to a worker: {error}. Create such objects inside the "
+            "function that makes it, or set workers to 0."
+        ) from error
+
+
+def outcome(reply: Message) -> tuple[Any, Exception | None]:
+    """Returns the job's result, or its exception with the worker's traceback as a note."""
+    result, failure = cloudpickle.loads(reply)
+    if failure is None:
+        return result, None
+    pickled, summary, trace = failure
+    try:
+        error = cloudpickle.loads(pickled)
+    except Exception:  # Many exception classes cannot be rebuilt from their arguments.
+        error = RuntimeError(summary)
+    error.add_note(f"In a worker:\n{trace}")
+    return None, error
+
+
+def _unpacked(request: Message) -> Any:
+    try:
+        return cloudpickle.loads(request)
+    except ImportError as error:
+        raise WorkerError(
+            f"A worker cannot import what the env or game needs: {error}. Install it, or put it on "
+            "PYTHONPATH, wherever workers run."
+        ) from error
+
+
+def _failure(error: Exception) -> tuple[bytes, str, str]:
+    try:
+        pickled = cloudpickle.dumps(error)
+    except Exception:
+        pickled = b""
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    return pickled, f"{type(error).__name__}: {error}", trace

@@ -1,0 +1,177 @@
+"""Runs jobs on hosts: objects, such as a group of envs, that each live in one worker."""
+
+import contextlib
+import dataclasses
+import itertools
+import operator
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rlkit.config import Rule, checked, count
+from rlkit.errors import ConfigError, WorkerError
+from rlkit.workers.cluster import RayWorker, check_address
+from rlkit.workers.messages import Job, Worker, WorkerDied, outcome, packed
+from rlkit.workers.process import ProcessWorker
+
+MAX_RETRIES = 3  # Of one job.
+_SECONDS_TO_START = 120.0  # At least: a short worker_timeout is meant for jobs.
+_SECONDS_TO_CLOSE = 5.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """Where hosts live. With no workers, there is one host, in this process."""
+
+    workers: int = 0
+    ray_address: str | None = None
+    timeout: float = 600.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "workers", count("workers", self.workers))
+        if self.ray_address is not None:
+            check_address(checked("ray_address", self.ray_address, str, Rule()))
+            if not self.workers:
+                raise ConfigError("ray_address says where workers run, so set workers above 0.")
+
+    def shares(self, total: int) -> list[slice]:
+        """Splits `total` things evenly among the hosts, leaving none without any."""
+        hosts = min(max(self.workers, 1), total)
+        return list(
+            itertools.starmap(
+                slice, itertools.pairwise(total * host // hosts for host in range(hosts + 1))
+            )
+        )
+
+
+class Pool:
+    """Has a host for each builder. A host needs a method `close`."""
+
+    def __init__(self, placement: Placement, builders: Sequence[Callable[[], Any]]) -> None:
+        self._placement = placement
+        self.bytes_moved = 0  # In both directions.
+        self.workers: dict[int, Worker] = {}
+        self.local_host = None if placement.workers else builders[0]()
+        self._builders = [packed(builder) for builder in builders if placement.workers]
+        try:
+            self.run(lambda _: _nothing)
+        except BaseException:
+            self.close()
+            raise
+
+    def run(
+        self,
+        job_of: Callable[[int], Job | None],
+        restore: Callable[[int, Callable[[Job], Any]], None] | None = None,
+    ) -> list[Any]:
+        """Runs `job_of(index)` on every host at once, and returns the results in that order.
+
+        A worker that dies is replaced, with a new host. Then `restore(index, ask)` may bring that
+        host up to date, through jobs that it passes to `ask`, and `job_of` is called again.
+        """
+        if not self._placement.workers:
+            job = job_of(0)
+            return [job and job(self.local_host)]
+        results: list[Any] = [None] * len(self._builders)
+        pending = list(range(len(results)))
+        for attempt in range(MAX_RETRIES + 1):
+            new = [index for index in pending if index not in self.workers]
+            deaths = self._start(new, restore)
+            jobs = {index: job_of(index) for index in pending if index not in deaths}
+            requests = {index: packed(job) for index, job in jobs.items() if job is not None}
+            deaths |= self._exchange(requests, results, self._placement.timeout)
+            if not deaths:
+                return results
+            pending = sorted(deaths)
+            for index in pending if attempt < MAX_RETRIES else ():
+                warnings.warn(
+                    f"Worker {index} died ({deaths[index]}). A new one does its work again.",
+                    stacklevel=2,
+                )
+        raise WorkerError(
+            f"Worker {pending[0]} died {MAX_RETRIES + 1} times at the same work "
+            f"({deaths[pending[0]]}). The env or game may be crashing, or running out of memory. "
+            "Set workers to 0 to look for the cause."
+        )
+
+    def close(self) -> None:
+        if self.local_host is not None:
+            self.local_host.close()
+        request = packed(operator.methodcaller("close"))
+        try:
+            with contextlib.suppress(WorkerError):
+                self._exchange(dict.fromkeys(self.workers, request), {}, _SECONDS_TO_CLOSE)
+        finally:
+            self._discard(list(self.workers))
+
+    def _start(
+        self, indices: list[int], restore: Callable[[int, Callable[[Job], Any]], None] | None
+    ) -> dict[int, WorkerDied]:
+        address, seconds = self._placement.ray_address, self._placement.timeout
+        try:
+            for index in indices:
+                self.workers[index] = ProcessWorker() if address is None else RayWorker(address)
+            builders = {index: self._builders[index] for index in indices}
+            deaths = self._exchange(builders, {}, max(seconds, _SECONDS_TO_START))
+            for index in indices:
+                try:
+                    if restore is not None and index not in deaths:
+                        restore(index, lambda job, index=index: self._ask(index, job))  # type: ignore[misc]
+                except WorkerDied as death:
+                    deaths[index] = death
+        except BaseException:
+            self._discard(indices)
+            raise
+        return deaths
+
+    def _ask(self, index: int, job: Job) -> Any:
+        results: dict[int, Any] = {}
+        for death in self._exchange(
+            {index: packed(job)}, results, self._placement.timeout
+        ).values():
+            raise death
+        return results[index]
+
+    def _exchange(
+        self, requests: dict[int, bytes], results: Any, seconds: float
+    ) -> dict[int, WorkerDied]:
+        """Fills in `results`, and returns the deaths. Raises a job's error once all have replied."""
+        deadline, deaths, errors = time.monotonic() + seconds, {}, []
+        unanswered = list(requests)
+        try:
+            for index, request in requests.items():
+                self.bytes_moved += len(request)
+                try:
+                    self.workers[index].send(request, seconds)
+                except WorkerDied as death:
+                    deaths[index] = death
+            for index in sorted(requests.keys() - deaths.keys()):
+                try:
+                    reply = self.workers[index].receive(max(deadline - time.monotonic(), 1))
+                except WorkerDied as death:
+                    deaths[index] = death
+                    continue
+                unanswered.remove(index)
+                self.bytes_moved += len(reply)
+                results[index], error = outcome(reply)
+                errors += [] if error is None else [error]
+        except TimeoutError:
+            raise WorkerError(
+                f"Worker {index} timed out after {seconds:g} seconds, and was stopped. The env or "
+                "game may hang. If it is only slow, raise worker_timeout."
+            ) from None
+        finally:
+            self._discard(unanswered)  # A late reply would be taken for that of the next job.
+        if errors:
+            raise errors[0]
+        return deaths
+
+    def _discard(self, indices: list[int]) -> None:
+        for index in indices:
+            if (worker := self.workers.pop(index, None)) is not None:
+                worker.stop()
+
+
+def _nothing(host: object) -> None:
+    """A job that only shows that a worker has started."""
