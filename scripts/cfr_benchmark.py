@@ -21,9 +21,19 @@ from absl import app, flags
 import rlkit
 from rlkit.games.best_response import ListedGame
 from scripts.cfr_picture import draw_curves
-from scripts.measuring import CORE, PEER_PYTHON, SEEDS, chosen_part, isolated, print_row, resident_gigabytes
+from scripts.measuring import (
+    CORE,
+    PEER_PYTHON,
+    SEEDS,
+    chosen_part,
+    isolated,
+    print_row,
+    resident_gigabytes,
+)
 
-_PEER_ITERATIONS = flags.DEFINE_integer("peer_iterations", 16, "OpenSpiel's iterations.", lower_bound=4)
+_PEER_ITERATIONS = flags.DEFINE_integer(
+    "peer_iterations", 16, "OpenSpiel's iterations.", lower_bound=4
+)
 _MAX_SECONDS = flags.DEFINE_float("max_seconds", 900, "Caps the time budget of each of our runs.")
 _CAPACITY = flags.DEFINE_integer("memory_capacity", None, "For a large game, if not the default.")
 _DEALS = flags.DEFINE_integer("deals", 100_000, "Of each match in a large game.")
@@ -94,7 +104,11 @@ def node_curve(seed: int, budgets: list[float]) -> list[Point]:
 
 
 def ask_peer(*arguments: object) -> Any:
-    command = [PEER_PYTHON.value, str(Path(__file__).with_name("cfr_peer.py")), *map(str, arguments)]
+    command = [
+        PEER_PYTHON.value,
+        str(Path(__file__).with_name("cfr_peer.py")),
+        *map(str, arguments),
+    ]
     return json.loads(subprocess.check_output(command))
 
 
@@ -108,9 +122,7 @@ def print_points(name: str, target: float, points: list[Point], cost: str) -> No
 def timed_curves(game: str, budgets: list[float]) -> list[list[Point]]:
     # The first budget, of 0, is there to learn how long a fit takes.
     budgets = [0, *(min(budget, _MAX_SECONDS.value) for budget in budgets)]
-    jobs = (
-        functools.partial(timed_curve, game, int(s), budgets, time.time()) for s in SEEDS.value
-    )
+    jobs = (functools.partial(timed_curve, game, int(s), budgets, time.time()) for s in SEEDS.value)
     return [isolated(job).value[1:] for job in jobs]
 
 

@@ -17,11 +17,10 @@ from absl import app, flags
 import rlkit
 from rlkit.algorithms import agent_class
 from rlkit.experience.sources import EnvSource
-from scripts.measuring import isolated, markdown_row
+from scripts.measuring import SEEDS, isolated, print_row
 
 _TABLE = flags.DEFINE_enum("table", "basic", ["basic", "abilities", "memory_speed"], "The table.")
 _ONLY = flags.DEFINE_string("only", "", "Runs just the rows whose name holds this text.")
-_SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "The seeds.")
 
 _HIDDEN, _CUE = "scripts.tasks:hidden_velocity_cartpole", "scripts.tasks:Cue"
 _GRU = {"recurrent": "gru"}
@@ -107,11 +106,11 @@ def print_memory_speeds(seeds: Sequence[int]) -> None:
         medians[kind] = statistics.median(speed for speed, _ in runs)
         speeds = ", ".join(f"{speed:,.0f}" for speed, _ in runs)
         traces = max(traces for _, traces in runs)
-        print(markdown_row(kind or "none", speeds, f"{medians[kind] / medians[None]:.2f}", traces))
+        print_row(kind or "none", speeds, f"{medians[kind] / medians[None]:.2f}", traces)
 
 
 def main(argv: list[str]) -> None:
-    seeds, missed = [int(seed) for seed in _SEEDS.value], []
+    seeds, missed = [int(seed) for seed in SEEDS.value], []
     if _TABLE.value == "memory_speed":
         print_memory_speeds(seeds)
         return
@@ -122,10 +121,7 @@ def main(argv: list[str]) -> None:
         scores = ", ".join(f"{run.value:.4g}" for run in runs)
         seconds = ", ".join(f"{run.seconds:.0f}" for run in runs)
         memory = f"{max(run.peak_gigabytes for run in runs):.2f}"
-        print(
-            markdown_row(row.name, f"{row.budget:,}", row.target, scores, seconds, memory),
-            flush=True,
-        )
+        print_row(row.name, f"{row.budget:,}", row.target, scores, seconds, memory)
         if not all(row.is_met(run.value) for run in runs):
             missed.append(row.name)
     if missed:

@@ -33,7 +33,9 @@ def isolated(job: Callable[[], Any]) -> Measured:
 
 def resident_gigabytes(pid: object = "self") -> tuple[float, float]:
     """A process's memory now, and at its peak."""
-    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    status = dict(
+        line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines()
+    )
     now, peak = (round(int(status[name].split()[0]) * 1024 / 1e9, 3) for name in ("VmRSS", "VmHWM"))
     return now, peak
 

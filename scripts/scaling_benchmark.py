@@ -69,7 +69,9 @@ def rate(case: str, workers: int) -> float:
 
 def speedup() -> None:
     for case in list(CASES)[:2]:
-        pairs = [[isolated(functools.partial(rate, case, n)).value for n in (0, 2)] for _ in range(3)]
+        pairs = [
+            [isolated(functools.partial(rate, case, n)).value for n in (0, 2)] for _ in range(3)
+        ]
         one, two = zip(*pairs, strict=True)
         shown = (", ".join(f"{value:,.0f}" for value in values) for values in (one, two))
         print_row(case, *shown, f"{statistics.median(two) / statistics.median(one):.2f}")
@@ -112,7 +114,10 @@ def traffic() -> None:
 
 def sizes_over_a_long_run(algo: str) -> list[tuple[float, float]]:
     """Megabytes of the learner and of a worker, at three points of a run."""
-    with tempfile.TemporaryDirectory() as folder, getattr(rlkit, algo)("CartPole-v1", workers=2) as agent:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        getattr(rlkit, algo)("CartPole-v1", workers=2) as agent,
+    ):
         sizes = []
         for total in (100_000, 500_000, 1_000_000):
             agent.train(until=total, out=folder, progress=False)
@@ -125,7 +130,9 @@ def sizes_over_a_long_run(algo: str) -> list[tuple[float, float]]:
 def memory() -> None:
     for algo in ("TRPO", "ARS"):
         sizes = isolated(functools.partial(sizes_over_a_long_run, algo)).value
-        print_row(algo, *(", ".join(f"{mb:,.0f}" for mb in each) for each in zip(*sizes, strict=True)))
+        print_row(
+            algo, *(", ".join(f"{mb:,.0f}" for mb in each) for each in zip(*sizes, strict=True))
+        )
 
 
 def checkpoint() -> None:

@@ -26,7 +26,9 @@ from rlkit.training import run_folder
 from scripts.measuring import CORE, SEEDS, isolated, print_row
 
 _RUNS = flags.DEFINE_string("runs", "runs/scores", "Where the run folders go.")
-_RESULTS = flags.DEFINE_string("results", "docs/scores.json", "The scores. The picture goes beside.")
+_RESULTS = flags.DEFINE_string(
+    "results", "docs/scores.json", "The scores. The picture goes beside."
+)
 
 TARGETS = {
     "trpo_halfcheetah": 4000,
@@ -82,8 +84,12 @@ def report(results: dict[str, dict[str, Any]]) -> None:
         panel.axhline(target, color="grey", linestyle="--", linewidth=1)
         panel.set_title(preset)
         if runs:
-            each = ("; ".join(f"{run[name]:,.0f}" for run in runs) for name in ("return", "seconds"))
-            print_row(preset, target, f"{statistics.fmean(run['return'] for run in runs):,.0f}", *each)
+            each = (
+                "; ".join(f"{run[name]:,.0f}" for run in runs) for name in ("return", "seconds")
+            )
+            print_row(
+                preset, target, f"{statistics.fmean(run['return'] for run in runs):,.0f}", *each
+            )
     figure.supxlabel("Million steps")
     figure.supylabel("Training return, with exploration. Dashed: the target for evaluation")
     figure.savefig(Path(_RESULTS.value).with_suffix(".png"), dpi=90)
@@ -98,7 +104,9 @@ def main(argv: list[str]) -> None:
                 if seed in results.get(preset, {}):
                     continue
             try:
-                score = isolated(functools.partial(train_and_score, preset, int(seed), folder)).value
+                score = isolated(
+                    functools.partial(train_and_score, preset, int(seed), folder)
+                ).value
             except rlkit.Error as error:
                 print(f"Skipping {folder}: {error}")
                 continue

@@ -24,7 +24,12 @@ _SECONDS = flags.DEFINE_float("seconds", 3, "Of each of the three timings.")
 _ONLY = flags.DEFINE_list("only", [], "Algorithms, if not all.")
 
 _ON_POLICY = {"num_envs": 16, "hidden_sizes": [64, 64]}
-TRPO = _ON_POLICY | {"rollout_steps": 256, "cg_iterations": 15, "value_epochs": 10, "value_batch_size": 128}
+TRPO = _ON_POLICY | {
+    "rollout_steps": 256,
+    "cg_iterations": 15,
+    "value_epochs": 10,
+    "value_batch_size": 128,
+}
 PPO = _ON_POLICY | {"rollout_steps": 128, "epochs": 10, "batch_size": 64}
 OFF_POLICY = {"batch_size": 256, "steps_per_update": 32, "warmup_steps": 256}
 _ENVS = ("CartPole-v1", "HalfCheetah-v5")
@@ -68,7 +73,10 @@ def rates_in_turn(stack: contextlib.ExitStack, *specs: Any) -> tuple[list[Ask], 
             asks[-1]("rate", seconds)
         asks[-1]("peak", 0)
     rounds = [
-        [ask("rate", 0.5 if spec[0] == "env" else _SECONDS.value) for ask, spec in zip(asks, specs, strict=True)]
+        [
+            ask("rate", 0.5 if spec[0] == "env" else _SECONDS.value)
+            for ask, spec in zip(asks, specs, strict=True)
+        ]
         for _ in range(3)
     ]
     return asks, [list(rates) for rates in zip(*rounds, strict=True)]

@@ -14,7 +14,7 @@ import sys
 import time
 import timeit
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 
@@ -25,10 +25,10 @@ class Solved(Exception):
     pass
 
 
-class UntilSolved(gymnasium.wrappers.RecordEpisodeStatistics):  # type: ignore[type-arg]
+class UntilSolved(gymnasium.wrappers.RecordEpisodeStatistics):
     """Judges every library alike, by the latest training episodes of all its envs."""
 
-    latest: collections.deque[float] = collections.deque(maxlen=_SOLVED_EPISODES)
+    latest: ClassVar[collections.deque[float]] = collections.deque(maxlen=_SOLVED_EPISODES)
 
     def step(self, action: Any) -> Any:
         *result, info = super().step(action)
