@@ -1,4 +1,4 @@
-"""Checks for NaN and infinity that are cheap enough for every step."""
+"""Array operations that are cheap enough for every step."""
 
 import math
 from collections.abc import Mapping
@@ -8,11 +8,20 @@ import numpy as np
 from rlkit.errors import DivergenceError
 from rlkit.storage import Array
 
+_MAX_TILED = 8192
+
 
 def all_finite(values: Array) -> bool:
     # On small arrays a dot product takes a third of the time of isfinite().all(). It can
     # overflow on finite values, so only its "yes" is final.
     return math.isfinite(np.vdot(values, values)) or bool(np.isfinite(values).all())
+
+
+def tiled(constants: Array, rows: int) -> Array:
+    """Repeats a row. On small arrays, NumPy takes twice as long when it has to broadcast."""
+    if constants.ndim > 1 or rows * constants.size > _MAX_TILED:
+        return constants
+    return constants[None].repeat(rows, axis=0)
 
 
 def require_finite(quantities: Mapping[str, float]) -> None:

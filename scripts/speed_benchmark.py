@@ -18,7 +18,7 @@ from typing import Any
 
 from absl import app, flags
 
-from scripts.measuring import PEER_PYTHON, chosen_part, print_row
+from scripts.measuring import CORE, PEER_PYTHON, chosen_part, print_row
 
 _SECONDS = flags.DEFINE_float("seconds", 3, "Of each of the three timings.")
 _ONLY = flags.DEFINE_list("only", [], "Algorithms, if not all.")
@@ -136,7 +136,7 @@ def print_levels(algo: str, env: str, *settings: dict[str, Any]) -> None:
 
 def main(argv: list[str]) -> None:
     part = chosen_part(argv, {"speed": speed, "solve": solve, "level": level})
-    os.sched_setaffinity(0, {0})
+    os.sched_setaffinity(0, {CORE.value})
     part()
 
 

@@ -182,16 +182,21 @@ class FrozenEncoder:
 
     def __init__(self, encoder: ObservationEncoder, weights: list[Any]) -> None:
         self._encoder, self._weights = encoder, weights
+        self._arrays = [np.asarray(weight) for weight in weights]
 
     def __call__(self, vector: Array, pixels: Array) -> Array:
         return self._encoder._apply(self._weights, tf.constant(vector), tf.constant(pixels)).numpy()
+
+    def ops(self, vector: Any, pixels: Any) -> Any:
+        weights = [tf.constant(weight) for weight in self._arrays]
+        return self._encoder._apply_with(weights, vector, pixels)
 
     def describe(self) -> State:
         encoder = self._encoder
         return {
             "source": encoder._source,
             **({} if encoder._source == BUILT_IN else describe_model(encoder.model)),
-            "weights": [np.asarray(weight) for weight in self._weights],
+            "weights": self._arrays,
             "probe_features": self(**encoder.probe()),
         }
 

@@ -1,12 +1,12 @@
 """A policy from packed observations to flat actions, which is the form that training uses."""
 
 import dataclasses
-import functools
+from typing import NamedTuple
 
 import numpy as np
 
 from rlkit.errors import DivergenceError
-from rlkit.numerics import all_finite
+from rlkit.numerics import all_finite, tiled
 from rlkit.policies.forward import Forward
 from rlkit.policies.normalizer import Scaling
 from rlkit.spaces import ActionLayout, Interface
@@ -21,10 +21,17 @@ class FlatPolicy:
     scaling: Scaling
     network: Forward
     std: Array | None = None
+    _sized: list["_Sized"] = dataclasses.field(default_factory=list, init=False, repr=False)
 
-    @functools.cached_property
-    def _noise_scale(self) -> Array:
-        return np.concatenate([self.std, np.ones(self.interface.actions.logit_width, np.float32)])
+    def __post_init__(self) -> None:
+        self._sized.append(_Sized(-1, self.scaling, self.network, None))
+
+    def _for_rows(self, rows: int) -> "_Sized":
+        ones = np.ones(self.interface.actions.logit_width, np.float32)
+        noise_scale = None if self.std is None else tiled(np.concatenate([self.std, ones]), rows)
+        sized = _Sized(rows, self.scaling.for_rows(rows), self.network.for_rows(rows), noise_scale)
+        self._sized[0] = sized
+        return sized
 
     def row_by_row(self) -> "FlatPolicy":
         """Returns this policy in a form whose bits for a row do not depend on the other rows."""
@@ -35,19 +42,31 @@ class FlatPolicy:
     ) -> tuple[Array, Array]:
         """Returns flat actions and next states: the mode, or a sample given `sampling_noise`."""
         vector, layout = records["vector"], self.interface.actions
-        outputs, state = self.network(self.scaling(vector), records["pixels"], state)
+        rows, scaling, network, noise_scale = self._sized[0]
+        if rows != len(vector):
+            rows, scaling, network, noise_scale = self._for_rows(len(vector))
+        outputs, state = network(scaling(vector), records["pixels"], state)
         if not all_finite(outputs):
             raise DivergenceError(
                 "The policy's outputs (logits or means) are NaN or infinite, so it has diverged. "
                 "Lower the learning rate, or scale the observations."
             )
-        if noise is not None and self.std is not None:
-            outputs += noise * self._noise_scale
+        if noise is not None and noise_scale is not None:
+            outputs += noise * noise_scale
         legal, mask = None, self.interface.mask
         if mask is not None:
             legal = mask.legal(vector)
             mask.check(legal)
         return layout.best_choices(outputs, legal), state
+
+
+class _Sized(NamedTuple):
+    """A policy's parts, fitted to the last size of batch that it was given."""
+
+    rows: int
+    scaling: Scaling
+    network: Forward
+    noise_scale: Array | None
 
 
 def sampling_noise(layout: ActionLayout, rng: np.random.Generator, rows: int) -> Array:

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
+from rlkit.numerics import tiled
 from rlkit.storage import Array, State
 
 _ZERO, _HALF = np.float32(0), np.float32(0.5)
@@ -28,6 +29,9 @@ class Encoder(Protocol):
 
     def __call__(self, vector: Array, pixels: Array) -> Array: ...
 
+    def ops(self, vector: Any, pixels: Any) -> Any:
+        """The same on tensors, for an export."""
+
     def describe(self) -> State: ...
 
 
@@ -39,12 +43,9 @@ class Dense:
     bias: Array
 
     def __call__(self, x: Array) -> Array:
-        y = np.dot(x, self.kernel) if self.kernel.ndim == 2 else (x[:, None] @ self.kernel)[:, 0]
+        y = x.dot(self.kernel) if self.kernel.ndim == 2 else (x[:, None] @ self.kernel)[:, 0]
         y += self.bias
         return y
-
-    def row_by_row(self) -> "Dense":
-        return Dense(self.kernel[None], self.bias)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -128,13 +129,18 @@ class Forward:
 
     def row_by_row(self) -> Self:
         """Multiplies each row apart. A matrix product's last bits depend on its number of rows."""
+        return self._with_layers(lambda layer: Dense(layer.kernel[None], layer.bias))
+
+    def for_rows(self, rows: int) -> Self:
+        """Returns a twin that is quicker on batches of this size, and takes no others."""
+        return self._with_layers(lambda layer: Dense(layer.kernel, tiled(layer.bias, rows)))
+
+    def _with_layers(self, change: Callable[[Dense], Dense]) -> Self:
         memory = self.memory and Memory(
-            self.memory.kind,
-            self.memory.from_input.row_by_row(),
-            self.memory.from_state.row_by_row(),
+            self.memory.kind, change(self.memory.from_input), change(self.memory.from_state)
         )
-        hidden = tuple(layer.row_by_row() for layer in self.hidden)
-        return dataclasses.replace(self, hidden=hidden, head=self.head.row_by_row(), memory=memory)
+        hidden = tuple(map(change, self.hidden))
+        return dataclasses.replace(self, hidden=hidden, head=change(self.head), memory=memory)
 
     def shifted(self, offsets: Array, shift_biases: bool) -> Self:
         """Returns a network whose row i has its dense layers' weights moved by `offsets[i]`.

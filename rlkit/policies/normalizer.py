@@ -1,9 +1,11 @@
 """Running statistics, and the frozen scaling that a policy takes from them."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
+from rlkit.numerics import tiled
 from rlkit.storage import Array, State, copy_into
 
 _LIMIT = 10.0  # In standard deviations.
@@ -58,9 +60,21 @@ class Scaling:
     limit: Array
 
     def __call__(self, vector: Array) -> Array:
-        scaled = vector - self.mean
+        scaled = vector.astype(np.float64)
+        scaled -= self.mean
         scaled *= self.scale
-        return np.maximum(np.minimum(scaled, self.limit), -self.limit).astype(np.float32)
+        return np.maximum(np.minimum(scaled, self.limit), self._floor).astype(np.float32)
+
+    def for_rows(self, rows: int) -> "Scaling":
+        """Returns a twin that is quicker on batches of this size, and takes no others."""
+        return Scaling(tiled(self.mean, rows), tiled(self.scale, rows), tiled(self.limit, rows))
+
+    def describe(self) -> State:
+        return {"mean": self.mean, "scale": self.scale, "limit": self.limit}
+
+    @functools.cached_property
+    def _floor(self) -> Array:
+        return -self.limit
 
 
 class Normalizer(Moments):

@@ -32,7 +32,7 @@ class Policy:
 
     def act(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
         """Returns the action for one observation."""
-        if self.recurrent:
+        if self._flat.network.memory is not None:
             raise Error(
                 "This policy is recurrent, and act() would forget its state. Call "
                 "episode = policy.episode() at each reset, then episode.act(observation)."
@@ -74,7 +74,7 @@ class Policy:
         content = {
             "plays": "env",
             **flat.interface.describe(),
-            "scaling": vars(flat.scaling),
+            "scaling": flat.scaling.describe(),
             "network": flat.network.describe(),
             "std": flat.std,
         }
@@ -102,7 +102,7 @@ class Policy:
         self, observation: Any, state: Array, rng: np.random.Generator | None
     ) -> tuple[Any, Array]:
         interface = self._flat.interface
-        actions, state = self._choose(interface.observations.pack([observation]), state, rng)
+        actions, state = self._choose(interface.observations.pack_one(observation), state, rng)
         return interface.actions.decode(actions)[0], state
 
     def _choose(

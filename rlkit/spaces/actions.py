@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from rlkit.errors import DivergenceError
-from rlkit.numerics import all_finite
+from rlkit.numerics import all_finite, tiled
 from rlkit.spaces.tree import Leaf, SpaceTree
 from rlkit.storage import Array
+
+_MAX_LISTED = 64
 
 
 class ActionLayout:
@@ -45,8 +47,8 @@ class ActionLayout:
             self.choice_groups.append(ChoiceGroup(count, options, choice, logit))
             choice, logit = choice + count, logit + count * options
 
-        self._decoders = [
-            (columns, _BoxDecoder(leaf) if leaf.kind == "Box" else _ChoiceDecoder(leaf))
+        self.decoders = [
+            (columns, BoxDecoder(leaf) if leaf.kind == "Box" else ChoiceDecoder(leaf))
             for leaf, columns in zip(tree.leaves, self.columns, strict=True)
         ]
 
@@ -55,9 +57,11 @@ class ActionLayout:
         boxes = self.box_width
         if boxes == self.width:
             return outputs
-        logits = (
-            outputs[:, boxes:] if legal is None else np.where(legal, outputs[:, boxes:], -np.inf)
-        )
+        logits = outputs[:, boxes:] if boxes else outputs
+        if legal is not None:
+            logits = np.where(legal, logits, -np.inf)
+        if self.width == 1:
+            return logits.argmax(axis=1, keepdims=True).astype(np.float32)
         rows = np.empty((len(outputs), self.width), np.float32)
         rows[:, :boxes] = outputs[:, :boxes]
         choices = rows[:, boxes:]
@@ -68,25 +72,26 @@ class ActionLayout:
 
     def decode_batch(self, rows: Array) -> Any:
         """Returns the actions nested as Gymnasium's vector envs take them."""
-        return self.tree.nest(self._decode_leaves(rows))
+        _require_finite(rows)
+        return self.tree.nest([decode(rows[:, columns]) for columns, decode in self.decoders])
 
     def decode(self, rows: Array) -> list[Any]:
         """Returns one member of the action space for each row."""
-        # Iterating would turn a Box of shape () into a scalar, which that Box does not contain.
-        leaves = [
-            [values[i, ...] for i in range(len(rows))]
-            if values.ndim == 1 and leaf.kind != "Discrete"
-            else list(values)
-            for leaf, values in zip(self.tree.leaves, self._decode_leaves(rows), strict=True)
-        ]
+        _require_finite(rows)
         if self.tree.nesting == 0:
-            return leaves[0]
+            return self.decoders[0][1].each(rows)
+        leaves = [decoder.each(rows[:, columns]) for columns, decoder in self.decoders]
         return [self.tree.nest(values) for values in zip(*leaves, strict=True)]
 
-    def _decode_leaves(self, rows: Array) -> list[Array]:
-        if not all_finite(rows):
-            raise DivergenceError("An action is NaN or infinite: the policy has diverged.")
-        return [decode(rows[:, columns]) for columns, decode in self._decoders]
+
+def _require_finite(rows: Array) -> None:
+    if not all_finite(rows):
+        raise DivergenceError("An action is NaN or infinite: the policy has diverged.")
+
+
+def _listed(values: Array) -> list[Array]:
+    # Iterating would turn a Box of shape () into a scalar, which that Box does not contain.
+    return [values[row, ...] for row in range(len(values))]
 
 
 class ChoiceGroup:
@@ -99,7 +104,7 @@ class ChoiceGroup:
         self.logits = slice(first_logit, first_logit + count * options)
 
 
-class _BoxDecoder:
+class BoxDecoder:
     """Rescales, rounds and clips in float64, then casts.
 
     The limits are exact in the leaf's dtype and casting is monotonic, so the cast cannot leave
@@ -108,9 +113,9 @@ class _BoxDecoder:
 
     def __init__(self, leaf: Leaf) -> None:
         self._shape, self._dtype = leaf.shape, leaf.dtype
-        self._rounds = leaf.dtype.kind != "f"
+        self.rounds = leaf.dtype.kind != "f"
         low, high = leaf.low.ravel().astype(np.float64), leaf.high.ravel().astype(np.float64)
-        if self._rounds:
+        if self.rounds:
             # Beyond 2**53, the float nearest to a bound can lie outside it.
             low = np.where(np.abs(low) > 2**53, np.nextafter(low, high), low)
             high = np.where(np.abs(high) > 2**53, np.nextafter(high, low), high)
@@ -118,30 +123,51 @@ class _BoxDecoder:
             largest = float(np.finfo(leaf.dtype).max)
             low, high = np.maximum(low, -largest), np.minimum(high, largest)
         # Half a step more on each side gives every whole number an equal share of [-1, 1].
-        half_width = high / 2 - low / 2 + (0.5 if self._rounds else 0.0)
-        self._scale = np.where(leaf.bounded(), half_width, 1.0)
-        self._centre = np.where(leaf.bounded(), low / 2 + high / 2, np.clip(0.0, low, high))
-        self._low, self._high = low, high
+        half_width = high / 2 - low / 2 + (0.5 if self.rounds else 0.0)
+        self.scale = np.where(leaf.bounded(), half_width, 1.0)
+        self.centre = np.where(leaf.bounded(), low / 2 + high / 2, np.clip(0.0, low, high))
+        self.low, self.high = low, high
+        self._sized: tuple[int, list[Array]] = (-1, [])
 
     def __call__(self, rows: Array) -> Array:
-        values = rows * self._scale
-        values += self._centre
-        if self._rounds:
+        if (sized := self._sized)[0] != len(rows):
+            constants = (self.scale, self.centre, self.low, self.high)
+            self._sized = sized = len(rows), [tiled(array, len(rows)) for array in constants]
+        scale, centre, low, high = sized[1]
+        values = rows.astype(np.float64)
+        values *= scale
+        values += centre
+        if self.rounds:
             values = np.rint(values)
-        values = np.minimum(np.maximum(values, self._low), self._high)
-        return values.astype(self._dtype).reshape(len(rows), *self._shape)
+        values = np.minimum(np.maximum(values, low), high)
+        values = values.astype(self._dtype)
+        return values if len(self._shape) == 1 else values.reshape(len(rows), *self._shape)
+
+    def each(self, rows: Array) -> list[Any]:
+        return _listed(self(rows))
 
 
-class _ChoiceDecoder:
+class ChoiceDecoder:
     def __init__(self, leaf: Leaf) -> None:
         self._shape, self._dtype = leaf.shape, leaf.dtype
-        self._start = leaf.low.ravel().astype(np.int64)
+        self.start = leaf.low.ravel().astype(np.int64)
         self._counts = leaf.choice_counts().astype(np.uint64)
-        self._name = leaf.name
+        self._name, self._is_discrete = leaf.name, leaf.kind == "Discrete"
+        # NumPy's scalars cannot be changed, so one object can serve each time.
+        options = range(min(int(self._counts[0]), _MAX_LISTED) if self._is_discrete else 0)
+        self._members = {float(i): leaf.dtype.type(self.start[0] + i) for i in options}
 
     def __call__(self, rows: Array) -> Array:
         indices = rows.astype(np.int64)
         # As unsigned numbers, negative indices are too large as well.
         if np.count_nonzero(indices.view(np.uint64) >= self._counts):
             raise DivergenceError(f"The policy chose an option that {self._name} does not have.")
-        return (indices + self._start).astype(self._dtype).reshape(len(rows), *self._shape)
+        return (indices + self.start).astype(self._dtype).reshape(len(rows), *self._shape)
+
+    def each(self, rows: Array) -> list[Any]:
+        if not self._is_discrete:
+            return _listed(self(rows))
+        try:
+            return [self._members[index] for index in rows.ravel().tolist()]
+        except KeyError:
+            return list(self(rows))

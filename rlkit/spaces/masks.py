@@ -39,16 +39,16 @@ class ActionMask:
 
         flags = [self._flag_columns(choice) for choice in self._choices]
         columns_by_logit = np.concatenate(flags)
-        self._always_legal = columns_by_logit < 0
-        self._columns = np.maximum(columns_by_logit, 0)
-        self.vector_columns = columns_by_logit[~self._always_legal]
+        self.always_legal = columns_by_logit < 0
+        self.flag_columns = np.maximum(columns_by_logit, 0)
+        self.vector_columns = columns_by_logit[~self.always_legal]
 
     def masked_paths(self) -> list[tuple[Key, ...]]:
         return list(self._sources)
 
     def legal(self, vector: Array) -> Array:
         """Returns a flag for each logit, for `vector` fields of shape [..., width]."""
-        return (vector[..., self._columns] != 0) | self._always_legal
+        return (vector[..., self.flag_columns] != 0) | self.always_legal
 
     def allows(self, vector: Array, action: Array) -> bool:
         """Whether one flat action is legal in one observation."""

@@ -52,6 +52,7 @@ class ObservationLayout:
         only = tree.leaves[0]
         is_plain = tree.nesting == 0 and only.kind == "Box" and len(only.shape) == 1
         self._plain_form = (only.shape, only.dtype) if is_plain else None
+        self._record_form = (only.shape, precision) if is_plain else None
 
     def placed_leaves(self) -> list[tuple[Leaf, slice]]:
         return list(zip(self.tree.leaves, self.columns, strict=True))
@@ -59,11 +60,13 @@ class ObservationLayout:
     def writer(self, records: Array) -> Callable[[int, Any], None]:
         """Returns `write(row, observation)`, which copies. Follow it with `check_finite`."""
         vector, pixels = records["vector"], records["pixels"]
-        plain_form = self._plain_form
+        shape, dtype = self._plain_form or (None, None)
 
         def write(row: int, observation: Any) -> None:
-            if type(observation) is np.ndarray and (
-                (observation.shape, observation.dtype) == plain_form
+            if (
+                type(observation) is np.ndarray
+                and observation.shape == shape
+                and observation.dtype == dtype
             ):
                 vector[row] = observation
                 return
@@ -93,6 +96,14 @@ class ObservationLayout:
             write(row, observation)
         self.check_finite(records["vector"])
         return records
+
+    def pack_one(self, observation: Any) -> Array:
+        """The same as `pack([observation])`. For a plain Box, it copies nothing."""
+        is_plain = type(observation) is np.ndarray and observation.flags.c_contiguous
+        if is_plain and (observation.shape, observation.dtype) == self._record_form:
+            self.check_finite(observation)
+            return np.frombuffer(observation, self.record)
+        return self.pack([observation])
 
     def unbatch(self, batch: Any) -> list[Any]:
         """Lists the observations of a list, or of a batch as Gymnasium's vector envs nest it."""
