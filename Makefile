@@ -28,5 +28,5 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing rlkit and its test tools into $(VENV). This takes a few minutes, once."
-	$(INSTALL) ".[dev,games,ray]"
+	$(INSTALL) ".[dev,games,ray,plot,video,onnx,mujoco,box2d]"
 	@touch $@ $(VENV)/.core

@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from rlkit.algorithms.td3 import TD3, TD3Config
     from rlkit.algorithms.trpo import TRPO, TRPOConfig
     from rlkit.experience.evaluation import evaluate
+    from rlkit.export.writing import export_policy
     from rlkit.games.best_response import exploitability, nash_conv
     from rlkit.games.cfr_plus import cfr_plus
     from rlkit.games.loading import load_game
     from rlkit.games.matches import match
-    from rlkit.loading import load_agent, load_policy
+    from rlkit.loading.agents import load_agent
+    from rlkit.loading.policies import load_policy
 
 _MODULES = {
     "algorithms.ars": ("ARS", "ARSConfig"),
@@ -33,11 +35,13 @@ _MODULES = {
     "algorithms.td3": ("TD3", "TD3Config"),
     "algorithms.trpo": ("TRPO", "TRPOConfig"),
     "experience.evaluation": ("evaluate",),
+    "export.writing": ("export_policy",),
     "games.best_response": ("exploitability", "nash_conv"),
     "games.cfr_plus": ("cfr_plus",),
     "games.loading": ("load_game",),
     "games.matches": ("match",),
-    "loading": ("load_agent", "load_policy"),
+    "loading.agents": ("load_agent",),
+    "loading.policies": ("load_policy",),
 }
 
 __all__ = [
@@ -58,6 +62,7 @@ __all__ = [
     "cfr_plus",
     "evaluate",
     "exploitability",
+    "export_policy",
     "load_agent",
     "load_game",
     "load_policy",

@@ -58,6 +58,9 @@ class Config:
         "Seconds between checkpoints in a run folder. One is written at the end too.",
         above=0,
     )
+    evaluate_every: int | None = setting(
+        None, "Iterations between evaluations, which also keep the best policy.", at_least=1
+    )
     worker_timeout: float = setting(
         600.0, "Seconds that a worker may take for its part of an iteration.", above=0, at_most=1e6
     )

@@ -1,8 +1,10 @@
 """Errors that a user can cause. Each message says what was wrong, where, and what to do."""
 
 import difflib
+import importlib
 import reprlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class Error(Exception):
@@ -39,6 +41,17 @@ class NewerFormatError(StorageError):
 
 class WorkerError(Error):
     """A worker cannot be started, keeps dying, or hangs."""
+
+
+class ExportError(Error):
+    """A policy cannot be written in a format, or the file would not act as the policy does."""
+
+
+def import_extra(module: str, feature: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise Error(missing_extra(feature, extra)) from error
 
 
 def missing_extra(feature: str, extra: str) -> str:

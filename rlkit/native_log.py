@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def native_log_held_back() -> Iterator[None]:
-    """The text is shown only if the block raises."""
+def native_log_held_back(*, shown_on_error: bool = True) -> Iterator[None]:
     try:
         original = os.dup(2)
     except OSError:  # The process has no standard error.
@@ -19,8 +18,9 @@ def native_log_held_back() -> Iterator[None]:
         try:
             yield
         except BaseException:
-            log.seek(0)
-            os.write(original, log.read())
+            if shown_on_error:
+                log.seek(0)
+                os.write(original, log.read())
             raise
         finally:
             os.dup2(original, 2)

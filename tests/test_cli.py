@@ -56,7 +56,8 @@ class CommandTest(parameterized.TestCase):
         self.assertEqual(result.returncode, 0, result.stderr)
         for line in result.stderr.splitlines():
             self.assertStartsWith(line, CLASS_NAMES[algo])
-        self.assertEqual(self.succeeds("evaluate", self.out).strip(), result.stdout.splitlines()[0])
+        mean = json.loads(self.succeeds("evaluate", self.out, "--json"))["runs"][0]["mean"]
+        self.assertIn(f"{mean:.4f}" if algo == "deep_cfr" else f"{mean:,.2f}", result.stdout)
 
     @parameterized.parameters(*CLASS_NAMES)
     def test_help_lists_the_algorithms_flags_with_defaults(self, algo):
@@ -100,13 +101,42 @@ class CommandTest(parameterized.TestCase):
         self.assertLen(rows_in(self.out), 3)
         self.assertEqual(*(without_timings(rows_in(run)) for run in (self.out, self.folder / "b")))
 
+    def test_config_as_people_write_it_gives_the_same_run(self):
+        clean = 'algo = "ars"\nenv = "Pendulum-v1"\nsteps = 100\nhidden_sizes = [2, 3]\n'
+        small = ("--num_directions=2", "--max_episode_steps=10")
+        flags = (
+            "--algo=ARS\r\n# é\r\n--env=Pendulum-v1\r\n--steps=1_00\r\n--hidden_sizes=[2, 3]\r\n"
+        )
+        forms = [
+            ("config", clean.encode()),
+            ("config", clean.replace("\n", "\r\n").replace("100", "1e2").encode("utf-8-sig")),
+            ("config", clean.replace("ars", "ARS").replace("100", "1_00").encode("utf-16")),
+            ("flagfile", flags.encode("utf-16")),
+        ]
+        runs = []
+        for index, (flag, data) in enumerate(forms):
+            (path := self.folder / f"réglage {index}.toml").write_bytes(data)
+            self.succeeds("train", f"--{flag}={path}", *small, f"--out={self.out}/{index}")
+            config = (self.out / f"{index}/config.json").read_text()
+            runs.append((config, without_timings(rows_in(self.out / str(index)))))
+        self.assertEqual(runs, runs[:1] * len(forms))
+
+    def test_run_on_a_time_budget_is_repeated_by_its_config(self):
+        self.succeeds(*ARS[:-1], "--env=Pendulum-v1", "--seconds=0.2", f"--out={self.out}")
+        self.succeeds("train", f"--config={self.out}", f"--out={self.folder}/b")
+        first, second = (without_timings(rows_in(run)) for run in (self.out, self.folder / "b"))
+        self.assertEqual(first, second)
+        self.succeeds("resume", self.out, "--seconds=5", f"--steps={first[-1]['steps'] + 1}")
+        self.assertLen(rows_in(self.out), len(first) + 1)
+
     def test_users_env_is_imported_from_a_run_only_with_trust(self):
         self.succeeds(
             *ARS, "--env=tests.envs:Scripted", '--env_kwargs={"length": 3}', f"--out={self.out}"
         )
         self.assertRegex(rlkit("evaluate", self.out)[1], "rlkit: .*--trust")
         for flag in ("--trust", "--env=tests.envs:Scripted"):
-            self.assertIn("mean length 3.0", self.succeeds("evaluate", self.out, flag))
+            (run,) = json.loads(self.succeeds("evaluate", self.out, flag, "--json"))["runs"]
+            self.assertEqual(run["lengths"], [3] * 10)
 
     @parameterized.parameters(
         ("trian", "Did you mean 'train'"),
@@ -129,6 +159,16 @@ class CommandTest(parameterized.TestCase):
         ("train --algo=deep_cfr --game=kuhn_poker --steps=5", "counts --iterations"),
         ("train --algo=ars --env=tests.test_cli:broken", "step 2.*NaN"),
         ("train --algo=ars --env=\x1b]0;title\x07", r"\\x1b"),
+        ("train --algo=trpo --env=CartPole-v1 --max_kl=1 --max_kl 2", "--max_kl is given twice"),
+        ("train --algo=trpo --env=CartPole-v1 --progress --noprogress", "given twice"),
+        ('train --algo=trpo --env=Pendulum-v1 --env_kwargs={"g":1,"g":2}', "'g' is given twice"),
+        ("train --algo=trpo --env=CartPole-v1 --seeds=1,1", "each seed once"),
+        ("train --algo=trpo --env=CartPole-v1 --seeds=1,2 --seed=3", "not both"),
+        ("train --algo=ars --env=CartPole-v1 --tensorboard", "--out"),
+        ("train --config=trpo_cartpol", "Did you mean 'trpo_cartpole'"),
+        ("plot nowhere", "holds no run"),
+        ("record nowhere", "no folder nowhere"),
+        ("export nowhere", "Give --out"),
         ("evaluate nowhere", "no folder nowhere"),
         ("resume nowhere", "holds no run"),
     )

@@ -19,7 +19,7 @@ class ConfigTest(parameterized.TestCase):
         ("TRPO", {"recurrent": "grru"}, "one of gru, lstm"),
         ("TRPO", {"normalize_rewards": "no"}, "true or false"),
         ("TRPO", {"seed": -1}, "seed must be at least 0"),
-        ("TRPO", {"workers": 2}, "workers must be 0"),
+        ("TRPO", {"workers": -1}, "workers must be at least 0"),
         ("TRPO", {"config": "ddpg_classic_actor"}, "for 'ddpg', not for 'trpo'"),
         ("TRPO", {"config": "no/such.toml"}, "Cannot read"),
         ("ARS", {"top_directions": 9}, "at most num_directions"),
@@ -61,6 +61,16 @@ class ConfigTest(parameterized.TestCase):
     @parameterized.parameters(
         ("a.toml", "maxkl = 1", "a.toml.*Did you mean 'max_kl'"),
         ("a.toml", "max_kl = ", "a.toml is not valid TOML"),
+        ("a.toml", "max_kl = 1\n\nmax_kl = 2", "a.toml.*'max_kl' is given twice, again in line 3"),
+        ("a.toml", "step = 1", "a.toml.*Did you mean 'steps'"),
+        ("a.toml", "recurrent = gru", 'Write recurrent = "gru"'),
+        ("a.toml", "recurrent = None\n", 'Write recurrent = "none"'),
+        ("a.toml", "normalize_rewards = True", "Write normalize_rewards = true"),
+        ("a.toml", "hidden_sizes = (8, 8)", r"Write hidden_sizes = \[8, 8\]"),
+        ("a.toml", "steps = 100,000", "Write steps = 100_000"),
+        ("a.toml", "max_kl = 0,01", "max_kl = .*a number with no comma"),
+        ("a.toml", "max_kl: 1", "name = value"),
+        ("a.toml", "[trpo]\nmax_kl = 1", "'trpo' is a section"),
         ("a.json", '{"max_kl": 1, "max_kl": 2}', "'max_kl' is given twice"),
     )
     def test_bad_file_is_named(self, name, text, message):

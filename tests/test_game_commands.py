@@ -64,14 +64,14 @@ class GameCommandTest(parameterized.TestCase):
     def test_runs_play_a_match(self):
         run = self.trained("kuhn_poker")
         printed = rlkit("evaluate", run, f"--opponent={run}", "--deals=50")[1]
-        self.assertContainsInOrder(["NashConv", "50 deals", "+0 (95% interval"], printed)
+        self.assertContainsInOrder(["NashConv", "payoff against", " 0 to 0 ", "50 deals"], printed)
         self.assertIn("does not apply", rlkit("evaluate", run, "--episodes=3")[1])
 
     @needs_openspiel
     def test_large_game_gets_a_match_and_a_sample(self):
         run = self.trained("openspiel:liars_dice(numdice=2)")
         self.assertContainsInOrder(
-            ["too many histories", "against uniform"], rlkit("evaluate", run, "--deals=20")[1]
+            ["against uniform", "too many histories"], rlkit("evaluate", run, "--deals=20")[1]
         )
         self.assertContainsInOrder(
             ["cannot be listed", "Liar"], rlkit("strategy", run, "--deals=3")[1]

@@ -17,6 +17,7 @@ LAYERS = {
     "networks": 4,
     "algorithms": 5,
     "compat": 5,
+    "export": 5,
     "loading": 5,
     "__init__": 5,
     "cli": 6,

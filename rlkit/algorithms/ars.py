@@ -22,6 +22,7 @@ from rlkit.config import setting, with_default
 from rlkit.config_files import ConfigLike
 from rlkit.errors import ConfigError
 from rlkit.experience.collector import CollectorConfig
+from rlkit.experience.evaluation import EnvConfig
 from rlkit.experience.on_policy import OnPolicyConfig
 from rlkit.experience.populations import Population, Rules
 from rlkit.experience.slots import episode_metrics
@@ -38,7 +39,7 @@ from rlkit.training.agent import Agent, Metrics
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ARSConfig(NetworkConfig):
+class ARSConfig(NetworkConfig, EnvConfig):
     hidden_sizes: tuple[int, ...] = with_default(NetworkConfig, "hidden_sizes", ())
     learning_rate: float = with_default(NetworkConfig, "learning_rate", 0.02)
     num_envs: int = with_default(CollectorConfig, "num_envs", 16)

@@ -81,9 +81,6 @@ class DeepCFRConfig(FitConfig, SamplerConfig):
         False, "Averages the stored advantage networks, in place of a strategy network."
     )
     max_stored_networks: int = setting(256, "Networks that it keeps for each player.", at_least=1)
-    evaluate_every: int | None = setting(
-        None, "Iterations between logs of NashConv, or in a large game of a match.", at_least=1
-    )
 
 
 def scaled(advantages: Array, counts: Array) -> Array:
@@ -235,11 +232,10 @@ class DeepCFR(Agent[DeepCFRConfig, Strategy]):
         if memory.size:
             steps = self._config.strategy_steps or min(max(memory.size // 2, 4096), 32_768)
             self._strategy.fit(memory, self._shares(memory), memory.means, steps, rng)
-        return NetworkStrategy(self._strategy.network.snapshot(), scale, len(self._advantages))
+        network, column = self._strategy.network.snapshot(), self._sampler.player_column()
+        return NetworkStrategy(network, scale, len(self._advantages), column)
 
     def _evaluate(self) -> Metrics:
-        if not self._config.evaluate_every or self._iteration % self._config.evaluate_every:
-            return {}
         if self._listed_game is not None:
             return {"nash_conv": self._listed_game.nash_conv(self.policy)}
         result = match(self.policy, "uniform", self._game, seed=self._seed)

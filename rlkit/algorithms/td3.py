@@ -26,7 +26,7 @@ from rlkit.networks.backend import tf
 from rlkit.networks.deterministic import DeterministicConfig, Learner, q_values
 from rlkit.networks.encoders import Builder, EncoderFactory, encoder_name
 from rlkit.networks.network import observed, require_finite_weights
-from rlkit.networks.steps import compiled, mean_of_updates, mean_over_steps
+from rlkit.networks.steps import as_tensors, compiled, mean_of_updates, mean_over_steps
 from rlkit.networks.variables import VariableState
 from rlkit.policies.flat import FlatPolicy
 from rlkit.policies.policy import Policy
@@ -80,10 +80,10 @@ class TD3(Agent[TD3Config, Policy]):
         steps = self._config.num_envs * self._config.rollout_steps
         return steps, self._collector.take_metrics() | metrics
 
-    def _with_noise(self, batches: dict[str, Array], rng: np.random.Generator) -> dict[str, Array]:
+    def _with_noise(self, batches: dict[str, Array], rng: np.random.Generator) -> dict[str, Any]:
         std, limit = self._config.target_noise_std, self._config.target_noise_clip
         noise = std * rng.standard_normal(batches["actions"].shape, np.float32)
-        return batches | {"noise": noise.clip(-limit, limit)}
+        return as_tensors(batches | {"noise": noise.clip(-limit, limit)})
 
     def _update(self, batches: Mapping[str, Any]) -> dict[str, Any]:
         def step(index: Any) -> dict[str, Any]:

@@ -1,23 +1,28 @@
 """`rlkit evaluate`."""
 
+import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+import itertools
+import json
+from collections.abc import Sequence
 from typing import Any
 
 from rlkit.cli import options
 from rlkit.cli.runs import RunFlags, task_of
-from rlkit.cli.terminal import say
+from rlkit.cli.scores import Score, exact_scores, match_score
+from rlkit.cli.terminal import say, say_table
 from rlkit.config import setting
 from rlkit.errors import ConfigError
 from rlkit.experience.evaluation import MAX_EPISODE_STEPS, evaluate
 from rlkit.experience.sources import EnvSource
-from rlkit.games.best_response import ListedGame, NoExactAnswer
+from rlkit.games.best_response import NoExactAnswer
 from rlkit.games.loading import GameSource
-from rlkit.games.matches import DEALS, match
-from rlkit.loading import load_policy
+from rlkit.games.matches import DEALS
+from rlkit.loading.policies import load_policy
 from rlkit.policies.strategy import Strategy
+from rlkit.training.groups import grouped
 
-_USAGE = "rlkit evaluate RUN [flags]"
+USAGE = "rlkit evaluate RUN... [--json]"
 _ENV_FLAGS, _GAME_FLAGS = {"episodes", "max_episode_steps"}, {"opponent", "deals", "lower_bound"}
 
 
@@ -35,10 +40,39 @@ class Flags(RunFlags):
     lower_bound: bool = setting(
         False, "In a game: learns responses, for a lower bound on NashConv."
     )
+    json: bool = setting(False, "Prints JSON in place of the table.")
+
+
+@dataclasses.dataclass
+class _Result:
+    scores: list[Score]
+    note: str = ""
+    episodes: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def main(arguments: Sequence[str]) -> int:
-    given, folder = options.read_with_run(arguments, Flags, _USAGE)
+    given, folders = options.read_with_runs(arguments, Flags, USAGE)
+    runs = {folder: _open(folder, given) for folder in folders}  # Any error comes before the wait.
+    flags = Flags(**given)
+    results = {folder: _measure(*run, flags) for folder, run in runs.items()}
+    groups = {
+        label: (members, _pooled([results[folder].scores for folder in members]))
+        for label, members in grouped(folders).items()
+        if len(members) > 1
+    }
+    if flags.json:
+        _say_json(results, groups)
+        return 0
+    rows = [_row(folder, score) for folder, result in results.items() for score in result.scores]
+    rows += [_row(label, score) for label, (_, scores) in groups.items() for score in scores]
+    say_table([("Run", "Measure", "Mean", "95% interval", "Over"), *rows])
+    for folder, result in results.items():
+        if result.note:
+            say(f"{folder}: {result.note}")
+    return 0
+
+
+def _open(folder: str, given: dict[str, Any]) -> tuple[Any, EnvSource | GameSource]:
     flags = Flags(**given)
     policy = load_policy(folder, trust=flags.trust)
     is_game = isinstance(policy, Strategy)
@@ -46,39 +80,71 @@ def main(arguments: Sequence[str]) -> int:
         raise ConfigError(
             f"--{name} does not apply to a run on {'a game' if is_game else 'an env'}."
         )
-    say(summary(policy, task_of(folder, flags, is_game=is_game), flags))
-    return 0
+    return policy, task_of(folder, flags, is_game=is_game)
 
 
-def summary(policy: Any, source: EnvSource | GameSource, flags: Flags | None = None) -> str:
-    flags = flags or Flags()
-    if isinstance(source, EnvSource):
-        report = evaluate(
-            policy, source, flags.episodes, flags.seed, max_episode_steps=flags.max_episode_steps
-        )
-        return f"{source.name}: {report}."
-    return "\n".join(_game_summary(policy, source, flags))
+def _measure(policy: Any, source: EnvSource | GameSource, flags: Flags) -> _Result:
+    if isinstance(source, GameSource):
+        return _measure_game(policy, source, flags)
+    cap = flags.max_episode_steps
+    report = evaluate(policy, source, flags.episodes, flags.seed, max_episode_steps=cap)
+    note = f"{report.cut} episodes were cut at {cap:,} steps." if report.cut else ""
+    return _Result([Score.of("return", report.returns, "episodes")], note, vars(report))
 
 
-def _game_summary(policy: Strategy, source: GameSource, flags: Flags) -> Iterator[str]:
-    name, opponent = source.describe()["game"], flags.opponent
+def _measure_game(policy: Strategy, source: GameSource, flags: Flags) -> _Result:
+    opponent, result = flags.opponent, _Result([])
     try:
-        game = ListedGame(source.game)
+        result.scores += exact_scores(policy, source)
     except NoExactAnswer as error:
-        yield f"{name}: {error}"
-        opponent = opponent or "uniform"
-    else:
-        values = ", ".join(f"{value:+.4f}" for value in game.values(game.table(policy)))
-        yield (
-            f"{name}: NashConv {game.nash_conv(policy):.4f} (0 is an equilibrium). "
-            f"The players' expected payoffs are {values}."
-        )
+        opponent, result.note = opponent or "uniform", str(error)
     if opponent is not None:
         rival = opponent if opponent == "uniform" else load_policy(opponent)
-        result = match(policy, rival, source, flags.deals, flags.seed)
-        yield f"Payoff per game against {opponent}, over {flags.deals:,} deals from each seat: {result}."
+        result.scores.append(match_score(policy, rival, opponent, source, flags.deals, flags.seed))
     if flags.lower_bound:
         from rlkit.algorithms.learned_response import nash_conv_lower_bound
 
         bound = nash_conv_lower_bound(policy, source, deals=flags.deals, seed=flags.seed)
-        yield f"A lower bound on NashConv, from learned responses: {bound}."
+        interval = bound.low, bound.high
+        result.scores.append(
+            Score("NashConv, at least", bound.mean, interval, flags.deals, "deals")
+        )
+    return result
+
+
+def _pooled(runs: list[list[Score]]) -> list[Score]:
+    """A run counts as one sample, however many episodes it played."""
+    means = collections.defaultdict(list)
+    for score in itertools.chain(*runs):
+        means[score.measure].append(score.mean)
+    return [Score.of(measure, values, "runs") for measure, values in means.items()]
+
+
+def _row(name: str, score: Score) -> tuple[str, ...]:
+    form = ",.2f" if abs(score.mean) >= 10 else ".4g"
+    interval = " to ".join(format(end, form) for end in score.interval or ())
+    over = score.unit if score.count is None else f"{score.count:,} {score.unit}"
+    return name, score.measure, format(score.mean, form), interval, over
+
+
+def _say_json(
+    results: dict[str, _Result], groups: dict[str, tuple[list[str], list[Score]]]
+) -> None:
+    def described(scores: list[Score]) -> dict[str, Any]:
+        return {
+            "mean": scores[0].mean,
+            "interval": scores[0].interval,
+            "scores": [vars(score) for score in scores],
+        }
+
+    document = {
+        "runs": [
+            {"run": folder, **described(result.scores), **result.episodes}
+            for folder, result in results.items()
+        ],
+        "groups": [
+            {"label": label, "runs": members, **described(scores)}
+            for label, (members, scores) in groups.items()
+        ],
+    }
+    say(json.dumps(document, indent=2))

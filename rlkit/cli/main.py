@@ -10,8 +10,7 @@ from typing import Any, NoReturn
 
 from absl import flags
 
-from rlkit.cli.options import HelpShown
-from rlkit.cli.terminal import say
+from rlkit.cli.terminal import HelpShown, say
 from rlkit.config import reject_unknown
 from rlkit.errors import Error
 from rlkit.version import __version__
@@ -19,7 +18,10 @@ from rlkit.version import __version__
 COMMANDS = {
     "train": "Train an algorithm on an env or a game.",
     "resume": "Continue a run from its checkpoint.",
-    "evaluate": "Score a run's policy.",
+    "evaluate": "Score runs, with confidence intervals.",
+    "plot": "Draw the learning curves of runs.",
+    "record": "Film an episode of a run's policy.",
+    "export": "Write a run's policy as a SavedModel, ONNX or LiteRT file.",
     "check": "Look for faults in an env or a game.",
     "strategy": "Print or write a game run's strategy as a table.",
     "play": "Play against a game run's strategy.",

@@ -2,17 +2,20 @@
 
 import contextlib
 import dataclasses
-import json
+import re
 import textwrap
 import typing
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from absl import flags
 
-from rlkit.cli.terminal import say
+from rlkit.cli.terminal import HelpShown, say
 from rlkit.config import checked, rule_of, without_none
+from rlkit.config_files import parse_json, read_text
 from rlkit.errors import ConfigError, brief, suggestion
+from rlkit.training.groups import runs_in
 
 Field = dataclasses.Field[Any]
 
@@ -31,7 +34,7 @@ def parse(
         define = flags.DEFINE_bool if field.type is bool else flags.DEFINE_string
         define(name, None, rule_of(field).help, flag_values=values)
     try:
-        rest = values(["rlkit", *arguments], known_only=known_only)[1:]
+        rest = values(["rlkit", *_expanded(arguments, by_name)], known_only=known_only)[1:]
     except flags.UnrecognizedFlagError as error:
         hint = suggestion(f"--{error.flagname}", (f"--{name}" for name in by_name))
         raise ConfigError(
@@ -47,10 +50,6 @@ def parse(
         if values[name].present
     }
     return given, rest
-
-
-class HelpShown(Exception):
-    """The command has nothing more to do."""
 
 
 def read(
@@ -71,6 +70,16 @@ def read_with_run(
     if len(rest) != 1:
         raise ConfigError(f"Give one run folder, not {len(rest)}. Usage: {usage}")
     return given, rest[0]
+
+
+def read_with_runs(
+    arguments: Sequence[str], flags_class: Any, usage: str
+) -> tuple[dict[str, Any], list[str]]:
+    """The same for a command that takes any number. A folder of runs stands for them all."""
+    given, rest = read(arguments, flags_class, usage)
+    if not rest:
+        raise ConfigError(f"Give a run folder. Usage: {usage}")
+    return given, runs_in(rest)
 
 
 def no_positionals(rest: Sequence[str]) -> None:
@@ -101,16 +110,45 @@ def as_text(value: Any) -> str:
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
+def _expanded(
+    arguments: Sequence[str], fields: Container[str], files: tuple[Path, ...] = ()
+) -> list[str]:
+    """Puts each flagfile's flags first, so that the others beat them.
+
+    absl would do this too, but it takes the last of two values in silence, and reads only UTF-8.
+    """
+    inherited, own, seen = [], [], {}
+    remaining = iter(arguments)
+    for argument in remaining:
+        name, has_value, value = argument.lstrip("-").partition("=")
+        if argument.startswith("-") and name == "flagfile":
+            path = Path(value if has_value else next(remaining, "")).expanduser()
+            if path.resolve() in files:
+                raise ConfigError(f"The flagfile {path} includes itself.")
+            lines = [line.strip() for line in read_text(path).split("\n")]
+            lines = [line for line in lines if line and not line.startswith(("#", "//"))]
+            inherited += _expanded(lines, fields, (*files, path.resolve()))
+            continue
+        own.append(argument)
+        name = name if name in fields else name.removeprefix("no")
+        if argument.startswith("-") and name in fields:
+            if name in seen and (seen[name] != argument or not has_value):
+                place = f" in {files[-1]}" if files else ""
+                raise ConfigError(f"--{name} is given twice{place}. Keep one.")
+            seen[name] = argument
+    return inherited + own
+
+
 def _from_text(text: Any, field: Field) -> Any:
     """Reads a flag as its field's type. What cannot be read stays text, for `checked` to refuse."""
     kind, _ = without_none(field.type)
     if not isinstance(text, str) or kind is str or text.lower() == "none":
         return text
     if typing.get_origin(kind) is tuple:
-        return [_number(item) for item in text.strip("[]() ").split(",") if item.strip()]
+        return [_number(item) for item in re.split(r"[,\s]+", text.strip("[]() ")) if item]
     if typing.get_origin(kind) is dict:
         try:
-            return json.loads(text)
+            return parse_json(text)
         except ValueError as error:
             raise ConfigError(
                 f"--{field.name} must be JSON, such as '{{\"x\": 1}}', but {brief(text)} is not: {error}."

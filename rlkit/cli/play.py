@@ -15,7 +15,7 @@ from rlkit.games.matches import pick
 from rlkit.games.protocol import Game, GameState, action_name
 from rlkit.policies.strategy import Strategy
 
-_USAGE = "rlkit play RUN [flags]"
+USAGE = "rlkit play RUN [flags]"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Flags(RunFlags):
 
 
 def main(arguments: Sequence[str]) -> int:
-    given, folder = options.read_with_run(arguments, Flags, _USAGE)
+    given, folder = options.read_with_run(arguments, Flags, USAGE)
     flags = Flags(**given)
     policy, game = open_game_run(folder, flags)
     if (flags.seat or 0) >= game.num_players():

@@ -3,17 +3,20 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from rlkit.cli import evaluate, options
+from rlkit.cli import options
 from rlkit.cli.runs import RunFlags, stored_task, task_of
 from rlkit.cli.terminal import say
-from rlkit.cli.train import TrainingFlags
+from rlkit.cli.train import TrainingFlags, train_and_summarize
 from rlkit.config import setting
 from rlkit.errors import ConfigError, StorageError
-from rlkit.loading import load_agent
+from rlkit.loading.agents import load_agent
+from rlkit.training import run_folder
+from rlkit.training.groups import run_of
 from rlkit.training.locks import require_unlocked
 
-_USAGE = "rlkit resume RUN [--steps=N | --iterations=N]"
+USAGE = "rlkit resume RUN... [--steps=N | --iterations=N]"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,12 +29,24 @@ class Flags(RunFlags, TrainingFlags):
 
 
 def main(arguments: Sequence[str]) -> int:
-    given, folder = options.read_with_run(arguments, Flags, _USAGE)
-    flags = Flags(**given)
+    given, folders = options.read_with_runs(arguments, Flags, USAGE)
+    for folder in folders:
+        if len(folders) > 1:
+            say(f"{folder}:")
+        _resume(folder, given)
+    return 0
+
+
+def _resume(folder: str, given: dict[str, Any]) -> None:
     require_unlocked(Path(folder))
     stored = stored_task(folder)
-    if "algo" not in stored:
+    if "algo" not in stored or run_of(Path(folder)) != Path(folder):
         raise StorageError(f"{folder} holds no run. Give the folder that --out named.")
+    kept = {
+        "target_return": stored.get("target_return"),
+        "tensorboard": Path(folder, run_folder.TENSORBOARD).is_dir(),
+    }
+    flags = Flags(**(kept | given))
     unit, other = ("iterations", "steps") if "game" in stored else ("steps", "iterations")
     if getattr(flags, other) is not None:
         raise ConfigError(f"This run counts --{unit}, not --{other}.")
@@ -43,9 +58,10 @@ def main(arguments: Sequence[str]) -> int:
         name: getattr(flags, name) for name in ("workers", "ray_address", "worker_timeout")
     }
     with load_agent(folder, source, flags.trust, **placement) as agent:
-        if total is not None and agent._position >= total:
+        is_there = total is not None and agent._position >= total
+        if agent._best.has_reached(flags.target_return):
+            say(f"{folder} has reached its target. To go on, raise --target_return, or give none.")
+        elif is_there and (flags.seconds is None or unit in given):
             say(f"{folder} is already at {agent._position:,} {unit}. To go on, raise --{unit}.")
-            return 0
-        agent.train(until=total, seconds=flags.seconds, out=folder, progress=flags.progress)
-        say(evaluate.summary(agent.policy, source))
-    return 0
+        else:
+            train_and_summarize(agent, None if is_there else total, folder, flags)

@@ -10,10 +10,11 @@ from rlkit.errors import ConfigError
 from rlkit.experience.sources import EnvSource
 from rlkit.games.loading import GameSource
 from rlkit.games.protocol import Game
-from rlkit.loading import load_policy
+from rlkit.loading.policies import load_policy
 from rlkit.policies.strategy import Strategy
 from rlkit.training import run_folder
 from rlkit.training.checkpoints import Checkpoints
+from rlkit.training.groups import run_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +58,7 @@ def open_game_run(folder: str, flags: RunFlags) -> tuple[Strategy, Game]:
 
 def stored_task(folder: str) -> storage.State:
     """The settings of a run, or the env or game of an agent that was saved by itself."""
-    path = Path(folder)
+    path = run_of(Path(folder))
     if settings := run_folder.read_settings(path):
         return settings
     checkpoints = Checkpoints(path / run_folder.CHECKPOINT)

@@ -17,7 +17,7 @@ from rlkit.games.players import batched
 from rlkit.games.protocol import Game, GameState, action_name
 from rlkit.policies.strategy import Strategy
 
-_USAGE = "rlkit strategy RUN [--out=FILE.csv]"
+USAGE = "rlkit strategy RUN [--out=FILE.csv]"
 _Row = tuple[int, str, list[tuple[str, float]]]
 
 
@@ -30,7 +30,7 @@ class Flags(RunFlags):
 
 
 def main(arguments: Sequence[str]) -> int:
-    given, folder = options.read_with_run(arguments, Flags, _USAGE)
+    given, folder = options.read_with_run(arguments, Flags, USAGE)
     flags = Flags(**given)
     policy, game = open_game_run(folder, flags)
     rows = sorted(_rows(policy, game, flags.deals))

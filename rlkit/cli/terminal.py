@@ -9,6 +9,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
+class HelpShown(Exception):
+    """The command has nothing more to do."""
+
+
 def plain(text: str) -> str:
     """Drops colour codes, which Gymnasium puts in its messages, and spells out other controls."""
     return _CONTROL.sub(lambda match: repr(match.group())[1:-1], _COLOUR.sub("", text))

@@ -6,16 +6,25 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.algorithms import CLASS_NAMES, agent_class
-from rlkit.cli import evaluate, options
+from rlkit.cli import options
+from rlkit.cli.scores import summary
 from rlkit.cli.terminal import say
 from rlkit.config import checked, reject_unknown, rule_of, setting
-from rlkit.config_files import RUN_KEYS, read_config_file
-from rlkit.errors import ConfigError
+from rlkit.config_files import (
+    RUN_KEYS,
+    algo_name,
+    config_from_file,
+    read_config_file,
+    refuse_sections,
+)
+from rlkit.errors import ConfigError, suggestion
 from rlkit.experience.sources import EnvSource
 from rlkit.games.loading import GameSource
 from rlkit.training import run_folder
 from rlkit.training.agent import Agent
+from rlkit.training.budget import Budget
 
+USAGE = "rlkit train --algo=ALGO --env=ENV [flags] [--flagfile=FILE]"
 _DEFAULT_BUDGETS = {"steps": 100_000, "iterations": 100}
 
 
@@ -24,10 +33,16 @@ class TrainingFlags:
     """Those that `rlkit resume` takes too."""
 
     seconds: float | None = setting(None, "A limit on the training time.", above=0)
+    target_return: float | None = setting(
+        None, "Stops when an evaluation reaches this. Without evaluate_every, that is 10."
+    )
     workers: int = setting(
         0, "Processes that step envs or traverse the game. They change no result.", at_least=0
     )
     ray_address: str | None = setting(None, "A running Ray cluster, to put the workers on.")
+    tensorboard: bool = setting(
+        False, "Also writes the metrics for TensorBoard, in the run folder."
+    )
     progress: bool = setting(True, "Shows the progress.")
 
 
@@ -40,11 +55,14 @@ class Flags(TrainingFlags):
     )
     env_kwargs: dict[str, Any] | None = setting(None, "Arguments of the env or game, as JSON.")
     config: str | None = setting(
-        None, "A TOML file, a run's config.json, or a preset. Flags beat it."
+        None, "A TOML file, a run or its config.json, or a preset. Flags beat it."
     )
     steps: int | None = setting(None, "Env steps to train for. none is 100,000.", at_least=1)
     iterations: int | None = setting(None, "Iterations of Deep CFR. none is 100.", at_least=1)
     seed: int = setting(0, "The same seed gives the same run.", at_least=0)
+    seeds: tuple[int, ...] | None = setting(
+        None, "Trains each of these in turn, in the folders OUT/seed_N.", at_least=0
+    )
     out: str | None = setting(None, "A new folder for the run. Without it, nothing is saved.")
 
 
@@ -53,31 +71,76 @@ _FIELDS = dataclasses.fields(Flags)
 
 def main(arguments: Sequence[str]) -> int:
     given, _ = options.parse(arguments, _FIELDS, known_only=True)
-    flags = _with_config_file(given)
+    in_file = read_config_file(given["config"]) if given.get("config") else {}
+    flags = _with_config_file(given, in_file)
     if options.wants_help(arguments):
         return _say_help(flags.algo)
     if flags.algo is None:
         raise ConfigError(f"Choose an algorithm with --algo: {', '.join(CLASS_NAMES)}.")
-    if flags.out is not None:
-        run_folder.refuse_to_overwrite(Path(flags.out))
+    folders = _folders(flags, given)
     algorithm: Any = agent_class(flags.algo)
     settings = dataclasses.fields(algorithm._config_class)
     given, rest = options.parse(arguments, (*_FIELDS, *settings))
     options.no_positionals(rest)
     overrides = {field.name: given[field.name] for field in settings if field.name in given}
+    config = (
+        config_from_file(algorithm._config_class, algorithm._algo, flags.config, in_file, overrides)
+        if flags.config
+        else algorithm._config_class(**overrides)
+    )
 
-    source, budget = _task(flags, algorithm)
-    overrides["ray_address"] = flags.ray_address
-    with algorithm(source, flags.config, flags.seed, flags.workers, **overrides) as agent:
-        agent.train(until=budget, seconds=flags.seconds, out=flags.out, progress=flags.progress)
-        say(evaluate.summary(agent.policy, source))
-    say(f"The run is in {flags.out}." if flags.out else "Nothing was saved: --out keeps a run.")
+    source, total = _task(flags, algorithm)
+    for index, (seed, folder) in enumerate(folders.items()):
+        with algorithm(source, config, seed, flags.workers, ray_address=flags.ray_address) as agent:
+            if index == 0 and len(folders) > 1 and folder is not None:
+                _reserve(folders, agent, total, flags)
+            if flags.seeds:
+                say(f"Seed {seed}:")
+            train_and_summarize(agent, total, folder, flags)
+    if flags.out is None:
+        say("Nothing was saved: --out keeps a run.")
+    elif flags.seeds:
+        say(f"The runs are in {flags.out}. `rlkit evaluate` and `rlkit plot` take that folder.")
+    else:
+        say(f"The run is in {flags.out}.")
     return 0
 
 
-def _with_config_file(given: dict[str, Any]) -> Flags:
+def train_and_summarize(
+    agent: Agent[Any, Any], total: int | None, folder: str | None, flags: TrainingFlags
+) -> None:
+    names = ("seconds", "target_return", "tensorboard", "progress")
+    agent.train(until=total, out=folder, **{name: getattr(flags, name) for name in names})
+    if agent._best.has_reached(flags.target_return):
+        say(f"Reached the target return of {flags.target_return:g} at {agent.steps:,} steps.")
+    say(summary(agent.policy, agent._source))
+
+
+def _folders(flags: Flags, given: dict[str, Any]) -> dict[int, str | None]:
+    """The run folder of each seed, after a check that all are free."""
+    folders = {flags.seed: flags.out}
+    if flags.seeds is not None:
+        if "seed" in given:
+            raise ConfigError("Give --seed or --seeds, not both.")
+        if not flags.seeds or len(set(flags.seeds)) < len(flags.seeds):
+            raise ConfigError("--seeds must name each seed once, as in --seeds=0,1,2.")
+        folders = {seed: flags.out and str(Path(flags.out, f"seed_{seed}")) for seed in flags.seeds}
+    for folder in filter(None, (flags.out, *folders.values())):
+        run_folder.refuse_to_overwrite(Path(folder))
+    return folders
+
+
+def _reserve(
+    folders: dict[int, Any], agent: Agent[Any, Any], total: int | None, flags: Flags
+) -> None:
+    """Records the seeds to come, so that `rlkit resume` can finish them all."""
+    budget = Budget.of(agent._budget_unit, 0, None, total, flags.seconds, flags.target_return)
+    for seed, folder in folders.items():
+        run_folder.reserve(Path(folder), agent._settings(budget) | {"seed": seed})
+
+
+def _with_config_file(given: dict[str, Any], values: dict[str, Any]) -> Flags:
     path = given.get("config")
-    values = {} if path is None else read_config_file(path)
     from_file = {
         field.name: checked(
             f"In {path}: {field.name}", values[field.name], field.type, rule_of(field)
@@ -86,10 +149,13 @@ def _with_config_file(given: dict[str, Any]) -> Flags:
         if field.name in RUN_KEYS and field.name in values
     }
     if "algo" not in given | from_file:
-        # A misspelt "algo" would otherwise be reported as a missing flag.
+        # These would otherwise be reported as a missing flag.
+        refuse_sections(path, values, (*RUN_KEYS, "optimizer_options"))
         reject_unknown(
-            (key for key in values if key.lower().startswith("alg")), ["algo"], f"key of {path}"
+            (key for key in values if suggestion(key[:4], ["algo"])), ["algo"], f"key of {path}"
         )
+    elif "algo" not in given:
+        reject_unknown([algo_name(from_file["algo"])], CLASS_NAMES, f"known algo, in {path}")
     if any(given.get(name, values.get(name)) != values.get(name) for name in ("env", "game")):
         from_file.pop("env_kwargs", None)  # They were meant for another env.
     return Flags(**(from_file | given))
@@ -116,7 +182,7 @@ def _task(
 
 
 def _say_help(algo: str | None) -> int:
-    options.say_flags("Usage: rlkit train --algo=ALGO --env=ENV [flags] [--flagfile=FILE]", _FIELDS)
+    options.say_flags(f"Usage: {USAGE}", _FIELDS)
     if algo is None:
         say("`rlkit train --algo=ALGO --help` lists that algorithm's flags too.")
         return 0

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.config import Config, setting
+from rlkit.config import setting
 from rlkit.config_files import ConfigT
 from rlkit.errors import ConfigError
 from rlkit.experience.env_pool import EnvPool
+from rlkit.experience.evaluation import EnvConfig
 from rlkit.experience.rollouts import (
     Choose,
     EpisodeRecord,
@@ -33,7 +34,7 @@ _MAX_REPLAYED_STEPS = 20_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CollectorConfig(Config):
+class CollectorConfig(EnvConfig):
     num_envs: int = setting(8, "Copies of the env that step together.", at_least=1)
     rollout_steps: int = setting(256, "Steps of each env in one iteration.", at_least=1)
     discount: float = setting(0.99, "Weight of a reward one step later.", at_least=0, at_most=1)

@@ -2,18 +2,26 @@
 
 import contextlib
 import dataclasses
+import random
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from rlkit import seeding
-from rlkit.config import count
+from rlkit.config import Config, count, setting
 from rlkit.errors import ConfigError, brief
 from rlkit.experience.slots import EnvSlots
 from rlkit.experience.sources import EnvLike, EnvSource
 from rlkit.policies.policy import Policy
 
 MAX_EPISODE_STEPS = 10_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvConfig(Config):
+    evaluation_episodes: int = setting(10, "Episodes in an evaluation during training.", at_least=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,12 +67,8 @@ def evaluate(
             f"evaluate() takes a policy, such as agent.policy, or a function, not {brief(policy)}. "
             "For a game's strategy, call nash_conv()."
         )
-    interface = policy._flat.interface if isinstance(policy, Policy) else None
-    mask_key = interface.mask.key if interface and interface.mask else None
     returns, lengths, cut = [], [], 0
-    with contextlib.closing(EnvSlots(EnvSource.of(env), 1, mask_key)) as slots:
-        if interface is not None:
-            interface.check_matches(slots.envs[0], "The policy")
+    with slot_for(policy, EnvSource.of(env)) as slots:
         for episode in range(episodes):
             act = policy.episode().act if isinstance(policy, Policy) else policy
             observation = slots.reset(0, seeding.derived_seed(seed, "evaluation", episode))
@@ -78,3 +82,40 @@ def evaluate(
             returns.append(slots.returns[0])
             lengths.append(slots.lengths[0])
     return Evaluation(returns, lengths, cut)
+
+
+@contextlib.contextmanager
+def slot_for(policy: object, source: EnvSource) -> Iterator[EnvSlots]:
+    """One env, which must have the spaces of `policy` if that is a `Policy`."""
+    interface = policy._flat.interface if isinstance(policy, Policy) else None
+    mask_key = interface.mask.key if interface and interface.mask else None
+    with contextlib.closing(EnvSlots(source, 1, mask_key)) as slots:
+        if interface is not None:
+            interface.check_matches(slots.envs[0], "The policy")
+        yield slots
+
+
+def evaluation_metrics(
+    policy: Policy, source: EnvSource, config: EnvConfig, seed: int
+) -> dict[str, float]:
+    """An evaluation during training. Its episodes are the same each time, so scores compare."""
+    # They are not those of evaluate(seed=seed), where the best policy would look too good.
+    seed = seeding.derived_seed(seed, "evaluation during training")
+    with _global_generators_kept():
+        report = evaluate(policy, source, config.evaluation_episodes, seed)
+    return {
+        "evaluation_return": report.mean,
+        "evaluation_length": statistics.fmean(report.lengths),
+        "evaluation_cut": report.cut,
+    }
+
+
+@contextlib.contextmanager
+def _global_generators_kept() -> Iterator[None]:
+    """Envs that draw from the global generators must train alike with and without evaluation."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002

@@ -135,7 +135,7 @@ class OffPolicyData:
     def _sample(self, rng: np.random.Generator) -> dict[str, Array]:
         config = self._config
         sample = self.replay.sample(rng, (config.gradient_steps, config.batch_size))
-        scaling = self._collector.normalizer.scaling()
+        scaling = self._collector.normalizer.scaling().for_rows(config.batch_size)
         batches = {
             "actions": sample["actions"],
             "rewards": sample["rewards"],

@@ -17,7 +17,11 @@ from rlkit.storage import State
 Env: TypeAlias = gymnasium.Env[Any, Any]
 EnvLike: TypeAlias = "str | Env | Callable[..., Env] | EnvSource"
 
-_EXTRAS = {"mujoco": "mujoco", "box2d": "box2d"}  # By a word in Gymnasium's complaint.
+_EXTRAS = {
+    "mujoco": "mujoco",
+    "box2d": "box2d",
+    "pygame": "video",
+}  # By a word in Gymnasium's complaint.
 
 
 class EnvSource:
@@ -56,6 +60,17 @@ class EnvSource:
                 "the run, pass trust=True or --trust. Or give the env, with env= or --env."
             )
         return cls(name, description.get("env_kwargs"))
+
+    def drawing(self) -> "EnvSource":
+        """The same env, asked to draw pictures unless it is a function that cannot be asked."""
+        factory = _factory_named(self._env) if isinstance(self._env, str) else self._env
+        kwargs = self._kwargs | {"render_mode": "rgb_array"}
+        try:
+            if factory is not None:
+                inspect.signature(factory).bind(**kwargs)
+        except (TypeError, ValueError):
+            return self
+        return EnvSource(self._env, kwargs)
 
     def describe(self) -> State:
         return {"env": self.reference, "env_kwargs": self._kwargs}

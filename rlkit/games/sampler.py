@@ -221,6 +221,19 @@ class Sampler:
         if self.on_strategies is not None:
             self.on_strategies(samples)
 
+    def player_column(self) -> int | None:
+        """Where the tensors hold the player to act, one-hot, if all remembered ones do."""
+        memory, width = self.strategies, len(self.input_scale)
+        tensors, marks = np.split(memory.inputs[: memory.size], [width], axis=1)
+        players = marks.shape[1]
+        if not (players and marks.any(axis=0).all()):
+            return None
+        for first in range(width - players + 1):
+            block = tensors[:, first : first + players]
+            if np.array_equal(block[:64], marks[:64]) and np.array_equal(block, marks):
+                return first
+        return None
+
     def get_state(self) -> State:
         return {
             "batch_sizes": list(self._batch_sizes),

@@ -188,6 +188,7 @@ class FrozenEncoder:
         return self._encoder._apply(self._weights, tf.constant(vector), tf.constant(pixels)).numpy()
 
     def ops(self, vector: Any, pixels: Any) -> Any:
+        # Either is None where the observation has no such leaf, and is then never read.
         weights = [tf.constant(weight) for weight in self._arrays]
         return self._encoder._apply_with(weights, vector, pixels)
 

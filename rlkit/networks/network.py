@@ -11,6 +11,7 @@ from rlkit.networks.backend import keras, tf
 from rlkit.networks.encoders import ObservationEncoder
 from rlkit.networks.initializers import parse_initializer
 from rlkit.networks.memory import Memory
+from rlkit.networks.variables import read
 from rlkit.numerics import all_finite
 from rlkit.policies import forward
 from rlkit.spaces import ObservationLayout
@@ -144,7 +145,7 @@ def require_finite_weights(*models: Any) -> None:
     """Checks in Python, because XLA silently drops TensorFlow's assertions."""
     for model in models:
         for variable in model.trainable_variables:
-            if not all_finite(variable.numpy()):
+            if not all_finite(read(variable)):
                 raise DivergenceError(
                     f"The weights of the {model.name} ({variable.path}) are NaN or infinite, so "
                     "training has diverged. Lower the learning rate, or scale the rewards."
@@ -152,5 +153,5 @@ def require_finite_weights(*models: Any) -> None:
 
 
 def _dense_snapshot(layer: Any) -> forward.Dense:
-    bias = layer.bias.numpy() if layer.use_bias else np.zeros(layer.units, np.float32)
-    return forward.Dense(layer.kernel.numpy(), bias)
+    bias = read(layer.bias) if layer.use_bias else np.zeros(layer.units, np.float32)
+    return forward.Dense(read(layer.kernel), bias)

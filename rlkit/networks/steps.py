@@ -65,6 +65,11 @@ def weighted_mean(values: Any, weights: Any) -> Any:
     return tf.reduce_sum(values * weights) / tf.reduce_sum(weights)
 
 
+def as_tensors(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """A `tf.function` takes far longer than this to convert its arguments itself."""
+    return {name: tf.constant(array) for name, array in arrays.items()}
+
+
 def as_floats(metrics: Mapping[str, Any]) -> dict[str, float]:
     """Reads a train step's results, and raises for one that has diverged."""
     values = {name: float(value) for name, value in metrics.items()}

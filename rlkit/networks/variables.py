@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.networks.backend import tf
-from rlkit.storage import State, copy_into
+from rlkit.storage import Array, State, copy_into
 
 
 class VariableState:
@@ -25,6 +25,12 @@ class VariableState:
             value = np.empty(variable.shape, variable.dtype)
             copy_into(value, saved)
             variable.assign(value)
+
+
+def read(variable: Any) -> Array:
+    """A copy of the value. `variable.numpy()` takes four times as long."""
+    value = variable.value
+    return tf.raw_ops.ReadVariableOp(resource=value.handle, dtype=value.dtype).numpy()
 
 
 def flatten(tensors: Sequence[Any]) -> Any:

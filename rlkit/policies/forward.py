@@ -9,7 +9,7 @@ import numpy as np
 from rlkit.numerics import tiled
 from rlkit.storage import Array, State
 
-_ZERO, _HALF = np.float32(0), np.float32(0.5)
+_ZERO, _HALF = np.array(0, np.float32), np.array(0.5, np.float32)  # Quicker than scalars.
 
 
 def _sigmoid(x: Array) -> Array:

@@ -106,23 +106,34 @@ class Strategy(abc.ABC):
 
 
 class NetworkStrategy(Strategy):
-    """One network, which gives the logits of the average strategy."""
+    """One network, which gives the logits of the average strategy.
 
-    def __init__(self, network: Forward, input_scale: Array, player_count: int) -> None:
+    If the tensor itself says who is to act, that one-hot code starts at `player_column`.
+    """
+
+    def __init__(
+        self,
+        network: Forward,
+        input_scale: Array,
+        player_count: int,
+        player_column: int | None = None,
+    ) -> None:
         super().__init__(input_scale, player_count, len(network.head.bias))
-        self._network = network
+        self._network, self._player_column = network, player_column
         self._width = len((*network.hidden, network.head)[0].kernel)
 
     @classmethod
     def _from_description(cls, content: State) -> Self:
         network = Forward.from_description(content["network"])
-        strategy = cls(network, content["input_scale"], content["players"])
+        strategy = cls(
+            network, content["input_scale"], content["players"], content.get("player_column")
+        )
         # One pass finds arrays that do not fit each other.
         strategy._play(np.zeros(1), strategy._input_scale[None], np.ones((1, 1), bool))
         return strategy
 
     def _describe(self) -> State:
-        return {"network": self._network.describe()}
+        return {"network": self._network.describe(), "player_column": self._player_column}
 
     def _probabilities(self, states: Sequence[Any]) -> Array:
         return self._play(*self._read(states))

@@ -6,29 +6,36 @@ import dataclasses
 import sys
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeAlias, TypeVar
 
+import numpy as np
+
 from rlkit.blas import repeatable_arithmetic
-from rlkit.config import Config, Rule, checked, count
+from rlkit.config import Config, count
 from rlkit.config_files import ConfigLike, resolve_config
-from rlkit.errors import ConfigError, DivergenceError, Error
+from rlkit.errors import ConfigError, DivergenceError, Error, brief
 from rlkit.experience.collector import fitted_to_source
+from rlkit.experience.evaluation import evaluation_metrics
 from rlkit.experience.sources import EnvSource
 from rlkit.games.loading import GameSource
 from rlkit.numerics import require_finite
 from rlkit.storage import PathLike, State, Stateful
 from rlkit.training import run_folder
+from rlkit.training.best import Best
+from rlkit.training.budget import Budget
 from rlkit.training.checkpoints import Checkpoints
-from rlkit.training.interrupts import deferred_interrupts
-from rlkit.training.progress import Budget, show_progress
+from rlkit.training.interrupts import Interrupt, deferred_interrupts
+from rlkit.training.progress import Report, show_progress
 from rlkit.training.resuming import how_to_resume
 from rlkit.training.run_folder import RunFolder
+from rlkit.training.tensorboard_log import require_tensorboard, tensorboard_log
 from rlkit.workers.pool import Placement, Pool
 
 # A game's policy can take a minute to make, so a periodic checkpoint may go without one.
 _MAX_SHARE_FOR_POLICIES = 0.02
+_PERIOD_FOR_A_TARGET = 10  # Iterations between evaluations, if the config names none.
 
 Metrics: TypeAlias = dict[str, float]
 
@@ -43,9 +50,13 @@ PolicyT = TypeVar("PolicyT", bound=Savable)
 
 @dataclasses.dataclass(frozen=True)
 class Result(Generic[PolicyT]):
-    """The policy after a call of `train`, and a dict of metrics for each of its iterations."""
+    """The last `policy`, and in `metrics` a dict for each iteration of this call.
+
+    `best_policy` is the one that scored best in the agent's evaluations, or None before the first.
+    """
 
     policy: PolicyT
+    best_policy: PolicyT | None
     metrics: list[Metrics] = dataclasses.field(repr=False)
 
 
@@ -78,6 +89,7 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
         self._iteration = self._steps = 0
         self._seconds = 0.0
         self._policy: PolicyT | None = None
+        self._best = Best()
         self._run: RunFolder | None = None
         self._saved: Checkpoints | None = None  # The last folder that was no run.
         self._next_policy_time = 0.0
@@ -96,11 +108,13 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
         """Names all that an iteration changes."""
 
     def _evaluate(self) -> Metrics:
-        """Returns more numbers to log after an iteration, and changes no training state."""
-        return {}
+        """Scores the policy, and changes no training state. A game's solver overrides this."""
+        agent: Any = self
+        return evaluation_metrics(agent.policy, agent._source, agent._config, self._seed)
 
     @property
     def config(self) -> ConfigT:
+        """The settings, with every default filled in."""
         return self._config
 
     @property
@@ -127,41 +141,40 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
         *,
         until: int | None = None,
         seconds: float | None = None,
+        target_return: float | None = None,
+        callback: Callable[[Metrics], object] | None = None,
         out: PathLike | None = None,
+        tensorboard: bool = False,
         progress: bool = True,
     ) -> Result[PolicyT]:
         """Trains for `amount` more steps, `until` a total, or for `seconds`, in whole iterations.
 
         Deep CFR counts iterations in place of steps. With a count and `seconds`, the first that
-        runs out ends the training. Nothing is written unless `out` names a run folder.
+        runs out ends the training. It also ends when an evaluation reaches `target_return`, or
+        when `callback`, which gets each iteration's metrics, returns True.
+
+        Nothing is written unless `out` names a run folder. `tensorboard` adds scalars to it.
         """
-        if self._is_closed:
-            raise Error("This agent is closed. Make a new one, or use rlkit.load_agent.")
-        budget = self._budget(amount, until, seconds)
+        budget = Budget.of(self._budget_unit, self._position, amount, until, seconds, target_return)
+        self._check_call(budget, callback, tensorboard, out)
         self._warn_if_torn()
-        history: list[Metrics] = []
         with deferred_interrupts() as interrupt, contextlib.ExitStack() as stack:
             run = None if out is None else self._open_run(Path(out), budget, stack)
-            last_checkpoint = time.monotonic()
+            listeners = [callback] if callback else []
+            if run is not None and tensorboard:
+                listeners.insert(0, stack.enter_context(tensorboard_log(run.path)))
             with show_progress(budget, type(self).__name__, progress) as report:
-                while not (budget.is_spent(self._position) or interrupt.is_pending):
-                    is_due = time.monotonic() - last_checkpoint >= self._config.checkpoint_seconds
-                    if run is not None and is_due:
-                        self._checkpoint(run, is_periodic=True)
-                        last_checkpoint = time.monotonic()
-                    history.append(self._logged_iteration())
-                    if self._run is not None:
-                        self._run.add(history[-1])
-                    if run is not None:
-                        run.write_rows()
-                    report(self._position, history[-1])
+                history = self._loop(budget, run, interrupt, report, listeners)
             if run is not None:
                 self._checkpoint(run)
             if out is not None and interrupt.is_pending:
                 settings, left = self._settings(budget), budget.seconds_left()
                 command = how_to_resume(Path(out), settings, self._placement, left)
                 print(f"Stopped and saved. To continue: {command}", file=sys.stderr, flush=True)
-        return Result(self.policy, history)
+            elif run is not None and budget.stop is None:
+                # No clock can be repeated, but the count that it allowed can.
+                run.write_settings(self._settings(budget) | {budget.unit: self._position or None})
+        return Result(self.policy, self._best.policy, history)
 
     def save(self, folder: PathLike) -> None:
         """Writes all that training needs, for `rlkit.load_agent`, and the policy beside it."""
@@ -175,6 +188,7 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
         if self._saved is None or self._saved.path.parent != path:
             self._saved = Checkpoints(path / run_folder.CHECKPOINT)
         self.policy.save(path / run_folder.POLICY)
+        self._best.save(path / run_folder.BEST)
         self._saved.write(self._state())
 
     def close(self) -> None:
@@ -197,6 +211,7 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
             "iteration": self._iteration,
             "steps": self._steps,
             "seconds": self._seconds,
+            "best": self._best.get_state(),
             "parts": {name: part.get_state() for name, part in self._stateful_parts().items()},
         }
 
@@ -208,6 +223,7 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
                     part.set_state(checkpoint["parts"][name])
             self._iteration, self._steps = int(checkpoint["iteration"]), int(checkpoint["steps"])
             self._seconds = float(checkpoint["seconds"])
+            self._best.set_state(checkpoint.get("best", self._best.get_state()))
         if run_folder.holds_run(origin.path.parent):
             self._run = RunFolder(origin.path.parent, origin)
         else:
@@ -224,6 +240,7 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
             )
             policy.save(run.path / run_folder.POLICY)
         if run.checkpoints.iteration != self._iteration:
+            self._best.save(run.path / run_folder.BEST)
             run.checkpoints.write(self._state())
 
     def _warn_if_torn(self) -> None:
@@ -238,24 +255,71 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
     def _position(self) -> int:
         return self._steps if self._budget_unit == "steps" else self._iteration
 
-    def _budget(self, amount: int | None, until: int | None, seconds: float | None) -> Budget:
-        unit = self._budget_unit
-        if amount is not None and until is not None:
-            raise ConfigError(f"Give train() either more {unit} or until=, not both.")
-        if amount is None and until is None and seconds is None:
-            raise ConfigError(f"train() needs a budget: a number of {unit}, until= or seconds=.")
-        if amount is not None:
-            until = self._position + count(unit, amount)
-        return Budget(
-            unit,
-            start=self._position,
-            stop=None if until is None else count("until", until),
-            seconds=checked("seconds", seconds, float | None, Rule(above=0)),
-        )
+    def _check_call(self, budget: Budget, callback: Any, tensorboard: bool, out: Any) -> None:
+        if self._is_closed:
+            raise Error("This agent is closed. Make a new one, or use rlkit.load_agent.")
+        if not (callback is None or callable(callback)):
+            raise ConfigError(f"callback must be a function of the metrics, not {brief(callback)}.")
+        is_borrowed = isinstance(self._source, EnvSource) and self._source.is_borrowed
+        if is_borrowed and self._evaluation_period(budget):
+            raise ConfigError(
+                "Evaluation during training needs envs of its own, and an env instance is one env. "
+                "Pass an id, or a function that returns a new env."
+            )
+        if tensorboard:
+            if out is None:
+                raise ConfigError("TensorBoard's files go in the run folder. Give out= or --out.")
+            require_tensorboard()
+
+    def _evaluation_period(self, budget: Budget) -> int | None:
+        has_target = budget.target_return is not None
+        return self._config.evaluate_every or (_PERIOD_FOR_A_TARGET if has_target else None)
+
+    def _loop(
+        self,
+        budget: Budget,
+        run: RunFolder | None,
+        interrupt: Interrupt,
+        report: Report,
+        listeners: Sequence[Callable[[Metrics], object]],
+    ) -> list[Metrics]:
+        history: list[Metrics] = []
+        last_checkpoint, period = time.monotonic(), self._evaluation_period(budget)
+        while not (
+            budget.is_spent(self._position)
+            or self._best.has_reached(budget.target_return)
+            or interrupt.is_pending
+        ):
+            is_due = time.monotonic() - last_checkpoint >= self._config.checkpoint_seconds
+            if run is not None and is_due:
+                self._checkpoint(run, is_periodic=True)
+                last_checkpoint = time.monotonic()
+            history.append(row := self._logged_iteration())
+            try:
+                if period and self._iteration % period == 0:
+                    row |= self._evaluate()
+                    self._best.consider(self.policy, row)
+            finally:
+                if self._run is not None:
+                    self._run.add(dict(row))
+            if run is not None:
+                run.write_rows()
+            report(self._position, row)
+            try:
+                answers = [listen(dict(row)) for listen in listeners]
+            except Exception:
+                if run is not None:  # Tuners stop a trial by raising, and the agent is whole.
+                    self._checkpoint(run)
+                raise
+            if any(answer is True or answer is np.True_ for answer in answers):
+                break
+        return history
 
     def _settings(self, budget: Budget) -> State:
         task = self._source.describe()
         run = {"algo": self._algo, **task, "seed": self._seed, budget.unit: budget.stop}
+        if budget.target_return is not None:
+            run["target_return"] = budget.target_return
         return run | dataclasses.asdict(self._config)
 
     def _open_run(self, path: Path, budget: Budget, stack: contextlib.ExitStack) -> RunFolder:
@@ -276,7 +340,7 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
         except DivergenceError as error:
             raise DivergenceError(f"In iteration {self._iteration + 1}: {error}") from None
         finally:
-            self._policy = None
+            self._policy = self._best.latest = None
         elapsed = time.perf_counter() - started
         self._iteration, self._steps = self._iteration + 1, self._steps + steps
         self._seconds += elapsed
@@ -285,7 +349,6 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
             "iteration": self._iteration,
             "steps": self._steps,
             **metrics,
-            **self._evaluate(),
             "seconds": self._seconds,
             "steps_per_second": steps / elapsed,
         }

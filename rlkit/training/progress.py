@@ -1,46 +1,25 @@
-"""A call's budget, and its progress on standard error: a bar on a terminal, else plain lines."""
+"""Shows progress: a bar on a terminal or in a notebook, else plain lines on standard error."""
 
 import contextlib
-import dataclasses
+import html
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-from rich.table import Column
+from rlkit.training.budget import Budget
 
 Report: TypeAlias = Callable[[int, Mapping[str, float]], None]
+Show: TypeAlias = Callable[[float, str], None]  # Takes the share done, and the words.
 
-_SECONDS_BETWEEN_LINES = 5.0
-_HEADLINES = {"return_mean": "return", "nash_conv": "NashConv", "payoff_vs_uniform": "vs uniform"}
-
-
-@dataclasses.dataclass(frozen=True)
-class Budget:
-    """Ends at `stop` units or after `seconds`, whichever is given and comes first."""
-
-    unit: str
-    start: int
-    stop: int | None
-    seconds: float | None
-    began: float = dataclasses.field(default_factory=time.monotonic)
-
-    def share_spent(self, position: int) -> float:
-        shares = [0.0]
-        if self.stop is not None:
-            is_reached = position >= self.stop
-            shares.append(1.0 if is_reached else (position - self.start) / (self.stop - self.start))
-        if self.seconds is not None:
-            shares.append((time.monotonic() - self.began) / self.seconds)
-        return min(max(shares), 1.0)
-
-    def seconds_left(self) -> float | None:
-        return self.seconds and self.seconds - (time.monotonic() - self.began)
-
-    def is_spent(self, position: int) -> bool:
-        return self.share_spent(position) == 1.0
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_BARS = 5.0, 0.25
+_HEADLINES = {
+    "return_mean": "return",
+    "evaluation_return": "evaluated",
+    "nash_conv": "NashConv",
+    "payoff_vs_uniform": "vs uniform",
+}
 
 
 class _Status:
@@ -77,26 +56,70 @@ def show_progress(budget: Budget, title: str, enabled: bool) -> Iterator[Report]
     if not enabled:
         yield lambda position, metrics: None
         return
-    status, console = _Status(budget), Console(stderr=True)
-    if not console.is_interactive or console.is_jupyter:
-        last_line = -_SECONDS_BETWEEN_LINES
+    from rich.console import Console
 
-        def print_line(position: int, metrics: Mapping[str, float]) -> None:
-            nonlocal last_line
-            text, elapsed = status.text(position, metrics), time.monotonic() - budget.began
-            if elapsed - last_line >= _SECONDS_BETWEEN_LINES or budget.is_spent(position):
-                print(f"{title}  {text}", file=sys.stderr, flush=True)
-                last_line = elapsed
+    console, pause = Console(stderr=True), _SECONDS_BETWEEN_BARS
+    if getattr(_ipython_shell(), "kernel", None) is not None:
+        display = _notebook_bar(title)
+    elif console.is_interactive:
+        display = _terminal_bar(title, console)
+    else:
+        display, pause = _lines(title), _SECONDS_BETWEEN_LINES
+    status, last_shown = _Status(budget), -math.inf
+    waiting: list[tuple[float, str]] = []
 
-        yield print_line
-        return
+    def report(position: int, metrics: Mapping[str, float]) -> None:
+        nonlocal last_shown
+        waiting[:] = [(budget.share_spent(position), status.text(position, metrics))]
+        if time.monotonic() - last_shown >= pause:
+            show(*waiting.pop())
+            last_shown = time.monotonic()
+
+    with display as show:
+        yield report
+        if waiting:
+            show(*waiting.pop())
+
+
+def _ipython_shell() -> object:
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+@contextlib.contextmanager
+def _lines(title: str) -> Iterator[Show]:
+    yield lambda _, text: print(f"{title}  {text}", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def _terminal_bar(title: str, console: Any) -> Iterator[Show]:
+    from rich.progress import BarColumn, Progress, TextColumn
+    from rich.table import Column
+
     words = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
     columns = (TextColumn(title, markup=False), BarColumn(bar_width=None), words)
-    with Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
+    # Redirecting puts a callback's prints above the bar, but would take them from a pipe.
+    redirects = sys.stdout.isatty()
+    with Progress(
+        *columns, console=console, refresh_per_second=4, redirect_stdout=redirects
+    ) as bar:
         task = bar.add_task("compiling", total=1.0)
-        yield lambda position, metrics: bar.update(
-            task, completed=budget.share_spent(position), description=status.text(position, metrics)
-        )
+        yield lambda share, text: bar.update(task, completed=share, description=text)
+
+
+@contextlib.contextmanager
+def _notebook_bar(title: str) -> Iterator[Show]:
+    """One output that is updated in place, and needs no widgets."""
+    from IPython.display import display
+
+    def bundle(share: float, text: str) -> dict[str, str]:
+        bar = f'<progress value="{share:.3f}" max="1"></progress>'
+        return {
+            "text/plain": f"{title}  {text}",
+            "text/html": f"<pre>{html.escape(title)} {bar} {html.escape(text)}</pre>",
+        }
+
+    handle = display(bundle(0, "compiling"), raw=True, display_id=True)
+    yield lambda share, text: handle.update(bundle(share, text), raw=True)
 
 
 def _clock(seconds: float) -> str:

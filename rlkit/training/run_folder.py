@@ -17,7 +17,7 @@ from rlkit.training.locks import locked, require_unlocked
 from rlkit.version import __version__
 
 CONFIG, VERSIONS, METRICS = "config.json", "versions.json", "metrics.jsonl"
-POLICY, CHECKPOINT = "policy", "checkpoint"
+POLICY, BEST, CHECKPOINT, TENSORBOARD = "policy", "best", "checkpoint", "tensorboard"
 
 _PACKAGES = ("tensorflow", "keras", "numpy", "gymnasium", "absl-py", "open_spiel", "mujoco")
 
@@ -58,6 +58,34 @@ def read_settings(path: Path) -> State:
         return dict(json.loads((path / CONFIG).read_bytes()))
 
 
+def read_metrics(path: Path) -> list[dict[str, float]]:
+    """Returns the whole rows. A run under way, or one that was killed, may end in a torn one."""
+    with storage.reading(path / METRICS):
+        return [dict(json.loads(line)) for line in (path / METRICS).read_bytes().split(b"\n")[:-1]]
+
+
+def find_document(folder: Path, kind: str) -> Path:
+    """The folder that holds a "policy" or a "checkpoint": `folder`, or the one within it."""
+    for path in (folder, folder / kind):
+        if storage.holds(path, kind):
+            return path
+    if not folder.is_dir():
+        raise StorageError(
+            f"There is no folder {folder}. Give the folder of a run or a saved {kind}."
+        )
+    if holds_run(folder):
+        raise StorageError(f"The run in {folder} has no {kind}.")
+    raise StorageError(
+        f"{folder} holds no {kind}.json. Give the folder of a run or a saved {kind}."
+    )
+
+
+def reserve(path: Path, settings: State) -> None:
+    """Writes a run that has yet to start, which `rlkit resume` can start from its settings."""
+    with RunFolder(path).opened(settings):
+        pass
+
+
 class RunFolder:
     """One agent's run. Rows wait in memory until it is open and they can be written."""
 
@@ -77,10 +105,14 @@ class RunFolder:
                 self._claim()
                 self._drop_later_rows()
                 if settings is not None:
-                    self._write_json(CONFIG, settings)
+                    self.write_settings(settings)
                 if not (self.path / VERSIONS).exists():
                     self._write_json(VERSIONS, _versions())
             yield
+
+    def write_settings(self, settings: State) -> None:
+        with storage.writing(self.path):
+            self._write_json(CONFIG, settings)
 
     def add(self, metrics: Mapping[str, float]) -> None:
         self._waiting.append(metrics)
@@ -103,7 +135,9 @@ class RunFolder:
                 )
             return
         _refuse_run(self.path)
-        if not holds_run(self.path) and any((self.path / n).exists() for n in (POLICY, CHECKPOINT)):
+        if not holds_run(self.path) and any(
+            (self.path / n).exists() for n in (POLICY, BEST, CHECKPOINT)
+        ):
             raise StorageError(f"{self.path} already holds a saved agent. Choose another folder.")
         # What an unstarted run left must not be taken for this one's.
         for name in (f"{CHECKPOINT}/{CHECKPOINT}.json", f"{POLICY}/{POLICY}.json", VERSIONS):

@@ -1,6 +1,7 @@
-"""Opens saved policies and agents. TensorFlow is imported only where one needs it."""
+"""Opens saved agents."""
 
 import itertools
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,41 +12,13 @@ from rlkit.config_files import RUN_KEYS
 from rlkit.errors import ConfigError, StorageError
 from rlkit.experience.sources import EnvSource
 from rlkit.games.loading import GameSource
-from rlkit.policies.mixture import MixtureStrategy
-from rlkit.policies.policy import Policy
-from rlkit.policies.strategy import NetworkStrategy
+from rlkit.loading.policies import load_policy
 from rlkit.spaces import Interface
 from rlkit.storage import PathLike, State
 from rlkit.training import run_folder
 from rlkit.training.agent import Agent
+from rlkit.training.best import Best
 from rlkit.training.checkpoints import Checkpoints
-
-
-def load_policy(
-    folder: PathLike, *, trust: bool = False, encoder: Callable[..., Any] | None = None
-) -> Any:
-    """Opens the policy in a policy, agent or run folder: a `Policy`, or a game's `Strategy`.
-
-    An encoder that is not made of stock Keras layers needs its function again as `encoder`, or
-    `trust=True`, which lets the file name code to import and run.
-    """
-    path = _find(Path(folder), "policy")
-    content = storage.read_document(path, "policy")
-    with storage.reading(path / "policy.json"):
-        saved_encoder = content["network"]["encoder"] if content["plays"] == "env" else None
-        if saved_encoder is None and encoder is not None:
-            raise ConfigError(f"The policy in {folder} has no encoder. Leave encoder= out.")
-        if content["plays"] == "game":
-            kind = NetworkStrategy if "network" in content else MixtureStrategy
-            return kind._from_description(content)
-        if saved_encoder is None:
-            return Policy._from_description(content, None)
-
-        from rlkit.networks.saved_encoders import builder_for, load_encoder
-
-        layout = Interface.from_description(content).observations
-        builder = encoder or builder_for(saved_encoder, layout, trust=trust)
-        return Policy._from_description(content, load_encoder(saved_encoder, layout, builder))
 
 
 def load_agent(
@@ -86,6 +59,8 @@ def load_agent(
     try:
         with storage.reading(path):
             agent._restore(checkpoint, origin)
+        if agent._best.score is not None:
+            _restore_best(agent._best, origin.path.parent / run_folder.BEST, encoder)
     except BaseException:
         agent.close()
         raise
@@ -95,7 +70,7 @@ def load_agent(
 def _read_checkpoint(folder: Path) -> tuple[Checkpoints, State]:
     origin = Checkpoints(folder.resolve() / run_folder.CHECKPOINT)
     if origin.exist() or not run_folder.is_unstarted(folder):
-        origin = Checkpoints(_find(folder, "checkpoint").resolve())
+        origin = Checkpoints(run_folder.find_document(folder, "checkpoint").resolve())
         return origin, origin.read()
     # The run was stopped before its first checkpoint, which its settings alone determine.
     settings = run_folder.read_settings(folder)
@@ -103,6 +78,14 @@ def _read_checkpoint(folder: Path) -> tuple[Checkpoints, State]:
         raise StorageError(f"The run in {folder} was stopped as it began. Start it again.")
     config = {name: value for name, value in settings.items() if name not in RUN_KEYS}
     return origin, settings | {"task": settings, "config": config}
+
+
+def _restore_best(best: Best, folder: Path, encoder: Callable[..., Any] | None) -> None:
+    try:
+        best.policy = load_policy(folder, encoder=encoder)
+    except StorageError as error:
+        warnings.warn(f"{error} The search for the best policy starts afresh.", stacklevel=3)
+        best.score = None
 
 
 def _check_sizes(config: State, parts: State) -> None:
@@ -123,21 +106,8 @@ def _saved_builder(agent_folder: Path, name: str, trust: bool) -> Callable[..., 
 
     if trust and ":" in name and not storage.holds(agent_folder / run_folder.POLICY, "policy"):
         return references.resolve(name)
-    content: State = storage.read_document(_find(agent_folder, "policy"), "policy")
+    content: State = storage.read_document(
+        run_folder.find_document(agent_folder, "policy"), "policy"
+    )
     layout = Interface.from_description(content).observations
     return builder_for(content["network"]["encoder"], layout, trust=trust)
-
-
-def _find(folder: Path, kind: str) -> Path:
-    for path in (folder, folder / kind):
-        if storage.holds(path, kind):
-            return path
-    if not folder.is_dir():
-        raise StorageError(
-            f"There is no folder {folder}. Give the folder of a run or a saved {kind}."
-        )
-    if run_folder.holds_run(folder):
-        raise StorageError(f"The run in {folder} has no {kind}.")
-    raise StorageError(
-        f"{folder} holds no {kind}.json. Give the folder of a run or a saved {kind}."
-    )

@@ -1,0 +1,49 @@
+"""`rlkit export`."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from rlkit.cli import options
+from rlkit.cli.terminal import say, say_table
+from rlkit.config import setting
+from rlkit.errors import ConfigError
+from rlkit.export import SUFFIXES
+from rlkit.loading.policies import load_policy
+
+USAGE = "rlkit export RUN --format=savedmodel|onnx|litert --out=PATH"
+
+
+@dataclasses.dataclass(frozen=True)
+class Flags:
+    format: str | None = setting(
+        None, "none goes by the ending of --out: .onnx or .tflite.", choices=tuple(SUFFIXES)
+    )
+    out: str | None = setting(None, "The file to write, or for a SavedModel the folder.")
+    trust: bool = setting(False, "Lets the run name Python modules to import.")
+
+
+def main(arguments: Sequence[str]) -> int:
+    given, folder = options.read_with_run(arguments, Flags, USAGE)
+    flags = Flags(**given)
+    if flags.out is None:
+        raise ConfigError(f"Give --out. Usage: {USAGE}")
+    policy = load_policy(folder, trust=flags.trust)
+
+    from rlkit.export.writing import export_policy
+
+    exported = export_policy(policy, flags.out, flags.format)
+    say(f"Wrote {flags.out}. In a check against the policy, it differs by {exported.error:.1g}.\n")
+    say_table(
+        [
+            (
+                role,
+                name,
+                port.dtype.name,
+                str(["batch", *port.shape]).replace("'", ""),
+                port.meaning,
+            )
+            for role, ports in (("in", exported.inputs), ("out", exported.outputs))
+            for name, port in ports.items()
+        ]
+    )
+    return 0

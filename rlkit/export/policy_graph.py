@@ -1,0 +1,133 @@
+"""An env's policy as a graph: raw observations in, valid actions out."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rlkit.export import leaves
+from rlkit.export.graph import Graph, Port, joined, network_ops, without_illegal
+from rlkit.networks.backend import tf
+from rlkit.policies.flat import FlatPolicy
+from rlkit.spaces import Leaf
+from rlkit.spaces.actions import BoxDecoder
+from rlkit.storage import Array
+
+
+class PolicyGraph(Graph):
+    def __init__(self, policy: FlatPolicy, real: leaves.Real) -> None:
+        self._policy, self._real = policy, real
+        self._observations, self._actions = policy.interface.observations, policy.interface.actions
+        trees = self._observations.tree, self._actions.tree
+        self._input_leaves, self._output_leaves = named = [leaves.named_leaves(t) for t in trees]
+        self.inputs, self.outputs = (
+            {name: leaves.port_of(tree.leaves[index], real) for name, index in names.items()}
+            for tree, names in zip(trees, named, strict=True)
+        )
+        every_leaf = (leaf for tree in trees for leaf in tree.leaves)
+        if wide := [x.name for x in every_leaf if leaves.port_of(x, real).dtype != x.dtype]:
+            warnings.warn(
+                f"LiteRT has no float64, so the file has float32 for {', '.join(wide)}. "
+                "The bounds of actions are rounded inward.",
+                stacklevel=4,
+            )
+        if width := policy.network.state_width:
+            float32 = np.dtype(np.float32)
+            self.inputs["state"] = Port((width,), float32, "zeros at a reset, else next_state")
+            self.outputs["next_state"] = Port((width,), float32, "the next step's state")
+
+    def __call__(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        policy, real, tree = self._policy, self._real, self._observations.tree
+        columns: dict[bool, list[Any]] = {False: [], True: []}
+        for name, index in self._input_leaves.items():
+            leaf = tree.leaves[index]
+            columns[leaf.is_picture].append(leaves.columns_of(leaf, tensors[name], real))
+        raw, pixels = joined(columns[False]), joined(columns[True])
+        vector = None if raw is None else leaves.scaled(policy.scaling, raw, real)
+        outputs, state = network_ops(policy.network, vector, pixels, tensors.get("state"))
+        logits = outputs[:, self._actions.box_width :]
+        if (mask := policy.interface.mask) is not None:
+            flags = tf.gather(tf.cast(raw, tf.float32), mask.flag_columns, axis=1)
+            legal = tf.cast(tf.not_equal(flags, 0.0), tf.float32)
+            logits = without_illegal(logits, tf.maximum(legal, mask.always_legal.astype("f")))
+
+        results, first_logit = {}, 0
+        for name, index in self._output_leaves.items():
+            leaf, (place, decoder) = self._actions.tree.leaves[index], self._actions.decoders[index]
+            if isinstance(decoder, BoxDecoder):
+                results[name] = leaves.box_action(
+                    decoder, self.outputs[name], outputs[:, place], real
+                )
+            else:
+                place = slice(first_logit, first_logit + int(leaf.choice_counts().sum()))
+                results[name] = leaves.choice_action(leaf, self.outputs[name], logits[:, place])
+                first_logit = place.stop
+        return results if state is None else results | {"next_state": state}
+
+    def examples(self, rng: np.random.Generator, rows: int) -> dict[str, Array]:
+        layout, scaling = self._observations, self._policy.scaling
+        vector = scaling.mean + rng.standard_normal((rows, layout.vector_width)) / scaling.scale
+        is_flag = np.zeros(layout.vector_width, bool)
+        if (mask := self._policy.interface.mask) is not None:
+            is_flag[mask.vector_columns] = True
+            legal = rng.random((rows, self._actions.logit_width)) < 0.5
+            for group in self._actions.choice_groups:  # Each choice keeps an option.
+                kept = rng.integers(group.options, size=(rows, group.count))
+                kept += group.logits.start + group.options * np.arange(group.count)
+                np.put_along_axis(legal, kept, True, axis=1)
+            vector[:, mask.vector_columns] = legal[:, ~mask.always_legal]
+        inputs = {}
+        for name, index in self._input_leaves.items():
+            leaf, place = layout.tree.leaves[index], layout.columns[index]
+            low, high = leaf.low.ravel(), leaf.high.ravel()
+            if leaf.is_picture or (leaf.kind != "Box" and not is_flag[place].any()):
+                values = rng.integers(low, high, (rows, leaf.size), np.int64, endpoint=True)
+            elif leaf.dtype.kind == "f":
+                values = np.clip(vector[:, place], low, high)
+            else:
+                values = np.clip(np.rint(vector[:, place]), low, high)
+            inputs[name] = values.reshape(rows, *leaf.shape).astype(self.inputs[name].dtype)
+        if "state" in self.inputs:
+            inputs["state"] = rng.uniform(-1, 1, (rows, *self.inputs["state"].shape)).astype("f")
+        return inputs
+
+    def error(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> float:
+        policy, tree, rows = self._policy, self._observations.tree, len(next(iter(inputs.values())))
+        values = [np.zeros((rows, *leaf.shape), leaf.dtype) for leaf in tree.leaves]
+        for name, index in self._input_leaves.items():
+            values[index] = inputs[name]
+        records = self._observations.pack([tree.nest(row) for row in zip(*values, strict=True)])
+        state = inputs.get("state", np.zeros((rows, 0), np.float32))
+        expected, state = policy.network(
+            policy.scaling(records["vector"]), records["pixels"], state
+        )
+        logits = expected[:, self._actions.box_width :]
+        if policy.interface.mask is not None:
+            logits = np.where(policy.interface.mask.legal(records["vector"]), logits, -np.inf)
+
+        errors = [np.abs(outputs["next_state"] - state).max() / 2] if state.size else []
+        for name, index in self._output_leaves.items():
+            leaf, (place, decoder) = self._actions.tree.leaves[index], self._actions.decoders[index]
+            actual = outputs[name].reshape(rows, leaf.size)
+            if not ((leaf.low.ravel() <= actual) & (actual <= leaf.high.ravel())).all():
+                return np.inf
+            if isinstance(decoder, BoxDecoder):
+                errors.append(_box_error(leaf, decoder, expected[:, place], actual))
+                continue
+            chosen = actual.astype(np.int64) - decoder.start
+            for choice, count in enumerate(leaf.choice_counts()):
+                own, logits = logits[:, :count], logits[:, count:]
+                # At a near-tie either option is right, so the error is how much worse it is.
+                shortfall = own.max(axis=1) - own[np.arange(rows), chosen[:, choice]]
+                errors.append((shortfall / (1 + np.abs(own.max(axis=1)))).max())
+        return float(np.max(errors))
+
+
+def _box_error(leaf: Leaf, decoder: BoxDecoder, outputs: Array, actual: Array) -> float:
+    """What lies beyond the rounding that the result's type forces."""
+    exact = np.clip(outputs * decoder.scale + decoder.centre, decoder.low, decoder.high)
+    rounding = 0.5 if decoder.rounds else np.spacing(np.abs(actual))
+    span = np.where(leaf.bounded(), 2 * decoder.scale, 2 + np.abs(exact))
+    excess = np.maximum(np.abs(actual - exact) - rounding, 0)
+    return float((excess / np.where(span > 0, span, 1)).max())

@@ -1,0 +1,58 @@
+"""A game's strategy as a graph: a tensor and a legal mask in, probabilities out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rlkit.export.graph import Graph, Port, joined, network_ops, without_illegal
+from rlkit.networks.backend import tf
+from rlkit.policies.strategy import NetworkStrategy
+from rlkit.storage import Array
+
+
+class StrategyGraph(Graph):
+    def __init__(self, strategy: NetworkStrategy) -> None:
+        self._strategy, self._scale = strategy, strategy._input_scale.astype(np.float32)
+        self._marks = strategy._width - len(self._scale)
+        actions, float32 = (strategy._action_count,), np.dtype(np.float32)
+        self.inputs = {
+            "tensor": Port(self._scale.shape, float32, "information_state_tensor(), raveled"),
+            "legal": Port(actions, np.dtype(bool), "true for each legal action"),
+        }
+        if self._marks and strategy._player_column is None:
+            self.inputs["player"] = Port((), np.dtype(np.int64), "current_player()")
+        self.outputs = {"probabilities": Port(actions, float32, "0 for each illegal action")}
+
+    def __call__(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        inputs, marks = tensors["tensor"] * self._scale, None
+        if "player" in tensors:
+            player = tf.cast(tf.reshape(tensors["player"], (-1, 1)), tf.float32)
+            marks = tf.cast(tf.equal(player, np.arange(self._marks, dtype="f")), tf.float32)
+        elif self._marks:
+            marks = inputs[:, self._player_columns()]
+        logits, _ = network_ops(self._strategy._network, joined([inputs, marks]), None, None)
+        legal = tf.cast(tensors["legal"], tf.float32)
+        # Some runtimes' softmax leaves a trace where the logit is very low.
+        return {"probabilities": tf.nn.softmax(without_illegal(logits, legal)) * legal}
+
+    def examples(self, rng: np.random.Generator, rows: int) -> dict[str, Array]:
+        tensor = rng.random((rows, len(self._scale))) < 0.3
+        legal = rng.random((rows, self._strategy._action_count)) < 0.5
+        legal[np.arange(rows), rng.integers(legal.shape[1], size=rows)] = True
+        players = rng.integers(self._strategy._player_count, size=rows)
+        if self._marks and "player" not in self.inputs:
+            tensor[:, self._player_columns()] = players[:, None] == np.arange(self._marks)
+        inputs = {"tensor": tensor / self._scale, "legal": legal, "player": players}
+        return {name: inputs[name].astype(port.dtype) for name, port in self.inputs.items()}
+
+    def error(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> float:
+        players = inputs.get("player", np.zeros(len(inputs["legal"])))
+        if self._marks and "player" not in inputs:
+            players = inputs["tensor"][:, self._player_columns()].argmax(axis=1)
+        expected = self._strategy._play(players, inputs["tensor"], inputs["legal"])
+        return float(np.abs(outputs["probabilities"] - expected).max())
+
+    def _player_columns(self) -> slice:
+        first = self._strategy._player_column or 0
+        return slice(first, first + self._marks)

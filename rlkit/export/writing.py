@@ -1,0 +1,124 @@
+"""Exports a policy, and puts the file in place only once it acts as the policy does."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlkit import seeding, storage
+from rlkit.config import Rule, checked
+from rlkit.errors import ConfigError, Error, ExportError, StorageError, brief
+from rlkit.export import SUFFIXES
+from rlkit.export.formats import WRITERS, Runner, quiet_converters
+from rlkit.export.graph import Graph, Port
+from rlkit.export.policy_graph import PolicyGraph
+from rlkit.export.strategy_graph import StrategyGraph
+from rlkit.policies.mixture import MixtureStrategy
+from rlkit.policies.policy import Policy
+from rlkit.policies.strategy import NetworkStrategy
+from rlkit.storage import PathLike
+
+# Float32 sums in another order stay below this, even in wide networks. A wrong op does not.
+_TOLERANCE = 1e-4
+_CHECKED_BATCHES = (1, 3, 64)
+
+
+@dataclasses.dataclass(frozen=True)
+class Export:
+    """The file's `inputs` and `outputs` by name, each with `.shape`, `.dtype` and `.meaning`.
+
+    `error` is its largest difference from the policy, as a share of that component's range.
+    """
+
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    error: float
+
+
+def export_policy(policy: Any, out: PathLike, format: str | None = None) -> Export:
+    """Writes `policy` to `out` as "savedmodel", "onnx" or "litert", and checks the result.
+
+    `format` may be left out if `out` ends in `.onnx` or `.tflite`. An earlier export there is
+    replaced, and nothing else is.
+    """
+    path = Path(out)
+    format = _chosen_format(path, format)
+    _refuse_to_overwrite(path, format)
+    graph = _graph_of(policy, format)
+    with storage.writing(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as scratch:
+            error = _write_and_check(graph, format, draft := Path(scratch, "new"))
+            if path.is_dir():
+                path.rename(Path(scratch, "old"))
+            draft.replace(path)
+    return Export(graph.inputs, graph.outputs, error)
+
+
+def _chosen_format(path: Path, format: str | None) -> str:
+    implied = next((name for name, ends in SUFFIXES.items() if path.suffix.lower() in ends), None)
+    if format is None and implied is None:
+        raise ConfigError(f"Choose a format: {', '.join(SUFFIXES)}.")
+    format = checked("format", format or implied, str, Rule(choices=tuple(SUFFIXES)))
+    if implied not in (None, format):
+        raise ConfigError(f"The format is {format}, but {path.name} is a name for {implied}.")
+    return str(format)
+
+
+def _refuse_to_overwrite(path: Path, format: str) -> None:
+    if format == "savedmodel":
+        own = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+        is_export = path.is_dir() and {child.name for child in path.iterdir()} <= own
+    else:
+        is_export = path.is_file() and path.suffix.lower() in SUFFIXES[format]
+    if path.exists() and not is_export:
+        raise StorageError(f"{path} exists, and is no earlier {format} export. Choose a new name.")
+
+
+def _graph_of(policy: Any, format: str) -> Graph:
+    if isinstance(policy, Policy):
+        return PolicyGraph(policy._flat, np.float32 if format == "litert" else np.float64)
+    if isinstance(policy, NetworkStrategy):
+        return StrategyGraph(policy)
+    if isinstance(policy, MixtureStrategy):
+        raise ExportError(
+            "A strategy of Single Deep CFR depends on the player's earlier moves, which a tensor "
+            "does not give. Train without single_deep_cfr, or serve it with rlkit.load_policy."
+        )
+    raise ConfigError(
+        f"Expected a policy, such as agent.policy or rlkit.load_policy(run), not {brief(policy)}."
+    )
+
+
+def _write_and_check(graph: Graph, format: str, path: Path) -> float:
+    try:
+        with quiet_converters():
+            error = _largest_error(graph, WRITERS[format](graph, path))
+    except (Error, OSError):
+        raise
+    except Exception as cause:  # The converters and runtimes raise every kind.
+        others = " or ".join(name for name in SUFFIXES if name != format)
+        raise ExportError(
+            f"{format} cannot hold this policy, most likely for an op of its encoder or the dtype "
+            f"of a leaf. Try {others}. It said: {' '.join(str(cause).split())[:400]}"
+        ) from cause
+    if not error <= _TOLERANCE:
+        raise ExportError(
+            f"In {format}, the result differs from the policy by {error:.2g} of a component's "
+            "range, so nothing was written. Try another format."
+        )
+    return error
+
+
+def _largest_error(graph: Graph, run: Runner) -> float:
+    errors = []
+    for rows in _CHECKED_BATCHES:
+        inputs = graph.examples(seeding.stream(0, "export", rows), rows)
+        outputs = run(inputs)
+        for name, port in graph.outputs.items():
+            if (outputs[name].shape, outputs[name].dtype) != ((rows, *port.shape), port.dtype):
+                raise ValueError(f"{name} is {outputs[name].dtype} of shape {outputs[name].shape}")
+        errors.append(graph.error(inputs, outputs))
+    return float(np.max(errors))

@@ -1,0 +1,1 @@
+"""Opens what was saved. Policies are apart from agents, as serving must import little."""
