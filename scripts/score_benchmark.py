@@ -51,7 +51,7 @@ def train_and_score(preset: str, seed: int, folder: Path) -> dict[str, Any]:
     is_begun = run_folder.holds_run(folder) and not run_folder.is_unstarted(folder)
     with rlkit.load_agent(folder) if is_begun else algorithm(task["env"], preset, seed) as agent:
         policy = agent.train(until=task["steps"], out=folder, progress=False).policy
-    rows = [json.loads(line) for line in (folder / run_folder.METRICS).read_text().splitlines()]
+    rows = run_folder.read_metrics(folder)
     points = np.array([(row["steps"], row["return_mean"]) for row in rows if "return_mean" in row])
     parts = np.array_split(points, min(_CURVE_POINTS, len(points)))
     return {

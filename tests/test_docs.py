@@ -12,10 +12,12 @@ from absl.testing import parameterized
 import rlkit
 from rlkit.algorithms import CLASS_NAMES
 from rlkit.cli.main import COMMANDS, main
+from scripts.write_reference import pages
 from tests.agents import eagerly, iterate, tiny
 from tests.test_games import needs_openspiel
 
 ROOT = Path(__file__).parent.parent
+GUIDES = ("own-env", "own-game", "runs", "deploy", "resuming", "scaling", "new-algorithm")
 
 
 class DocsTest(parameterized.TestCase):
@@ -34,7 +36,7 @@ class DocsTest(parameterized.TestCase):
             for line in re.findall(r"^rlkit (.*)", text, re.MULTILINE):
                 self.assertEqual(main(shlex.split(line)), 0, line)
 
-    @parameterized.parameters("README.md", "docs/own-env.md", "docs/own-game.md")
+    @parameterized.parameters("README.md", *(f"docs/{page}.md" for page in GUIDES))
     def test_page_runs(self, page):
         self.run_page(page)
 
@@ -43,17 +45,25 @@ class DocsTest(parameterized.TestCase):
         self.run_page("docs/openspiel.md")
 
     def test_reference_lists_the_public_interface(self):
-        reference = (ROOT / "docs/reference.md").read_text()
+        for page, text in pages().items():
+            self.assertEqual((ROOT / page).read_text(), text, "Run scripts.write_reference.")
+        reference = "".join(pages().values())
         for name in (*rlkit.__all__, *(f"rlkit {command}" for command in COMMANDS)):
             self.assertIn(name, reference)
 
     @parameterized.parameters(*CLASS_NAMES.items())
     def test_each_logged_number_is_explained(self, algo, class_name):
-        pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in (algo, "reference"))
+        text = "".join((ROOT / f"docs/{page}.md").read_text() for page in (algo, "runs"))
         with eagerly():
             (row,) = iterate(tiny(class_name))
         for name in row:
-            self.assertIn(f"`{re.sub(r'_[0-9]+$', '_<player>', name)}`", pages)
+            self.assertIn(f"`{re.sub(r'_[0-9]+$', '_<player>', name)}`", text)
+
+    def test_settings_that_the_migration_guide_names_exist(self):
+        ours = re.findall(r"^\| ([^|]*)", (ROOT / "docs/migrating.md").read_text(), re.MULTILINE)
+        names = set(re.findall(r"`(\w+)`", " ".join(ours))) - {"workers"}
+        self.assertNotEmpty(names)
+        self.assertContainsSubset(names, re.findall(r"`(\w+)`", pages()["docs/settings.md"]))
 
     def test_links_lead_somewhere(self):
         for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):

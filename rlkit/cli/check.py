@@ -19,6 +19,8 @@ from rlkit.games.protocol import Game
 from rlkit.games.survey import survey
 from rlkit.spaces import Interface
 
+USAGE = "rlkit check --env=ENV | --game=GAME [flags]"
+
 
 @dataclasses.dataclass(frozen=True)
 class Flags:
@@ -32,7 +34,7 @@ class Flags:
 
 
 def main(arguments: Sequence[str]) -> int:
-    given, rest = options.read(arguments, Flags, "rlkit check --env=ENV | --game=GAME [flags]")
+    given, rest = options.read(arguments, Flags, USAGE)
     options.no_positionals(rest)
     flags = Flags(**given)
     if (flags.env is None) == (flags.game is None):

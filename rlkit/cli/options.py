@@ -117,7 +117,7 @@ def _expanded(
 
     absl would do this too, but it takes the last of two values in silence, and reads only UTF-8.
     """
-    inherited, own, seen = [], [], {}
+    inherited, own, seen = [], [], dict[str, str]()
     remaining = iter(arguments)
     for argument in remaining:
         name, has_value, value = argument.lstrip("-").partition("=")

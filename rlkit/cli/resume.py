@@ -42,7 +42,7 @@ def _resume(folder: str, given: dict[str, Any]) -> None:
     stored = stored_task(folder)
     if "algo" not in stored or run_of(Path(folder)) != Path(folder):
         raise StorageError(f"{folder} holds no run. Give the folder that --out named.")
-    kept = {
+    kept: dict[str, Any] = {
         "target_return": stored.get("target_return"),
         "tensorboard": Path(folder, run_folder.TENSORBOARD).is_dir(),
     }

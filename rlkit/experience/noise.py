@@ -9,6 +9,7 @@ from rlkit.policies.flat import FlatPolicy
 from rlkit.storage import Array
 
 _NO_MEMORY = np.zeros((0, 0), np.float32)
+_LOW, _HIGH = np.array(-1.0), np.array(1.0)  # Quicker than scalars.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +25,8 @@ class ActionNoise:
     def advance(self, last: Array, normal: Array, restarted: list[int]) -> Array:
         """Returns the next noise from standard normal draws. A new episode starts it anew."""
         kept = 1 - self.reversion
+        if not kept:
+            return self.std * normal
         noise = kept * last + self.std * math.sqrt(1 - kept**2) * normal
         for slot in restarted:
             noise[slot] = self.std * normal[slot]
@@ -40,4 +43,4 @@ class ActionNoise:
         """Given a policy, this is a `Choose` whose state is the noise."""
         noise = self.advance(last, normal, restarted)
         actions = policy.choose(observations, _NO_MEMORY)[0] + noise
-        return np.maximum(np.minimum(actions, 1.0), -1.0), noise
+        return np.maximum(np.minimum(actions, _HIGH), _LOW), noise

@@ -122,8 +122,10 @@ class OffPolicyData:
             ],
             axis=1,
         )
+        if policy and len(streams) > 1:  # One env is never split among workers.
+            policy = policy.row_by_row()
         rollout = self._collector.collect(
-            functools.partial(self._noise.choose, policy.row_by_row()) if policy else as_given,
+            functools.partial(self._noise.choose, policy) if policy else as_given,
             draws,
             self._last_noise,
             needs_tensorflow=policy is not None and policy.network.encoder is not None,

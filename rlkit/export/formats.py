@@ -42,7 +42,9 @@ def write_onnx(graph: Graph, path: Path) -> Runner:
         lambda *tensors: graph(dict(zip(graph.inputs, tensors, strict=True))), autograph=False
     )
     signature = list(graph.signature().values())
-    model, _ = tf2onnx.convert.from_function(function, signature, _ONNX_OPSET, custom_op_handlers={"Erfc": (_erfc_from_erf, [])})
+    model, _ = tf2onnx.convert.from_function(
+        function, signature, _ONNX_OPSET, custom_op_handlers={"Erfc": (_erfc_from_erf, [])}
+    )
     for port in (*model.graph.input, *model.graph.output):
         port.type.tensor_type.shape.dim[0].dim_param = "batch"
     path.write_bytes(model.SerializeToString())

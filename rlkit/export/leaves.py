@@ -57,7 +57,7 @@ def scaled(scaling: Scaling, vector: Any, real: Real) -> Any:
         ).astype(real)
     else:
         vector *= scaling.scale
-    limit = np.minimum(scaling.limit, np.finfo(np.float32).max).astype(real)
+    limit: Array = np.minimum(scaling.limit, np.finfo(np.float32).max).astype(real)
     return tf.cast(tf.maximum(tf.minimum(vector, limit), -limit), tf.float32)
 
 

@@ -7,7 +7,7 @@ import sys
 from rlkit.errors import Error
 from rlkit.native_log import native_log_held_back
 
-__all__ = ["keras", "tf"]
+__all__ = ["keras", "tf", "xla_ops"]
 
 
 def _require_tensorflow_backend(backend: str) -> None:
@@ -30,6 +30,7 @@ if _is_quiet:
 with native_log_held_back() if _is_quiet else contextlib.nullcontext():
     import keras
     import tensorflow as tf
+    from tensorflow.compiler.tf2xla.python import xla as xla_ops
 
     if _is_quiet:
         del os.environ["TF_CPP_MIN_LOG_LEVEL"]  # It has been read. Child processes decide anew.

@@ -8,6 +8,7 @@ import numpy as np
 
 from rlkit.errors import DivergenceError
 from rlkit.networks.backend import keras, tf
+from rlkit.networks.dense import Dense
 from rlkit.networks.encoders import ObservationEncoder
 from rlkit.networks.initializers import parse_initializer
 from rlkit.networks.memory import Memory
@@ -60,7 +61,7 @@ class Network(keras.Model):
             self._pixel_scale = inputs.pixel_scale if inputs.pixel_width else None
 
         def dense(units: int, activation: str | None, name: str) -> Any:
-            return keras.layers.Dense(
+            return Dense(
                 units, activation, architecture.use_bias, "zeros", dtype="float32", name=name
             )
 

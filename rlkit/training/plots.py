@@ -59,7 +59,7 @@ def draw(folders: Sequence[str], x: str, y: str | None) -> Any:
     axes, lines, labels = figure.subplots(), [], []
     for index, (label, members) in enumerate(grouped(list(curves)).items()):
         grid, values = aligned([curves[folder] for folder in members])
-        style = {
+        style: dict[str, Any] = {
             "marker": "o" if len(grid) < 10 else "",
             "linestyle": ("-", "--", ":")[index // 10 % 3],
         }
@@ -97,7 +97,7 @@ def aligned(curves: Sequence[Array]) -> tuple[Array, Array]:
     first = max(curve[0, 0] for curve in curves)
     if first <= min(curve[-1, 0] for curve in curves):
         grid = grid[grid >= first]
-    return grid, np.array([np.interp(grid, *curve.T, np.nan, np.nan) for curve in curves])
+    return grid, np.array([np.interp(grid, curve[:, 0], curve[:, 1], np.nan, np.nan) for curve in curves])
 
 
 def _minor_label(value: float, _: object) -> str:
