@@ -27,8 +27,9 @@ def rlkit(*arguments):
         return main([str(argument) for argument in arguments]), printed.getvalue()
 
 
-def tiny_flags(algo):
-    return [f"--{name}={json.dumps(value)}" for name, value in TINY[CLASS_NAMES[algo]].items()]
+def tiny_flags(algo, **overrides):
+    values = TINY[CLASS_NAMES[algo]] | overrides
+    return [f"--{name}={json.dumps(value)}" for name, value in values.items()]
 
 
 class CommandTest(parameterized.TestCase):
@@ -121,6 +122,12 @@ class CommandTest(parameterized.TestCase):
             runs.append((config, without_timings(rows_in(self.out / str(index)))))
         self.assertEqual(runs, runs[:1] * len(forms))
 
+    def test_flag_given_twice_is_a_warning_and_in_a_file_an_error(self):
+        printed = self.succeeds(*ARS, "--env=Pendulum-v1", "--steps", 1)
+        self.assertContainsInOrder(["--steps is given twice", "40/1 steps"], printed)
+        flagfile = self.create_tempfile("flags", "--bias\n--nobias").full_path
+        self.assertIn("flags: --bias is given twice", rlkit(*ARS, "--flagfile", flagfile)[1])
+
     def test_run_on_a_time_budget_is_repeated_by_its_config(self):
         self.succeeds(*ARS[:-1], "--env=Pendulum-v1", "--seconds=0.2", f"--out={self.out}")
         self.succeeds("train", f"--config={self.out}", f"--out={self.folder}/b")
@@ -159,8 +166,6 @@ class CommandTest(parameterized.TestCase):
         ("train --algo=deep_cfr --game=kuhn_poker --steps=5", "counts --iterations"),
         ("train --algo=ars --env=tests.test_cli:broken", "step 2.*NaN"),
         ("train --algo=ars --env=\x1b]0;title\x07", r"\\x1b"),
-        ("train --algo=trpo --env=CartPole-v1 --max_kl=1 --max_kl 2", "--max_kl is given twice"),
-        ("train --algo=trpo --env=CartPole-v1 --progress --noprogress", "given twice"),
         ('train --algo=trpo --env=Pendulum-v1 --env_kwargs={"g":1,"g":2}', "'g' is given twice"),
         ("train --algo=trpo --env=CartPole-v1 --seeds=1,1", "each seed once"),
         ("train --algo=trpo --env=CartPole-v1 --seeds=1,2 --seed=3", "not both"),

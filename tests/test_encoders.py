@@ -105,7 +105,7 @@ class EncoderTest(parameterized.TestCase):
         document = json.loads(path.read_text())
         encoder = document["content"]["network"]["encoder"]
         encoder["architecture"] = encoder["architecture"].replace("keras.layers", "tests.envs", 1)
-        path.write_text(json.dumps(document))
+        path.write_text(json.dumps(document | {"checksum": None}))
         with self.assertRaisesRegex(rlkit.Error, "trust=True"):
             rlkit.load_policy(path.parent)
 

@@ -21,7 +21,7 @@ def bad_chance():
 class GameCommandTest(parameterized.TestCase):
     def trained(self, game):
         folder = self.create_tempdir().full_path
-        flags = [*tiny_flags("deep_cfr"), "--num_traversals=2", "--iterations=1", f"--out={folder}"]
+        flags = [*tiny_flags("deep_cfr", num_traversals=2), "--iterations=1", f"--out={folder}"]
         code, printed = rlkit("train", "--algo=deep_cfr", f"--game={game}", *flags)
         self.assertEqual(code, 0, printed)
         return folder

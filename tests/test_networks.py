@@ -6,10 +6,12 @@ import numpy as np
 from absl.testing import parameterized
 
 from rlkit.networks.backend import keras, tf
+from rlkit.networks.dense import Dense
 from rlkit.networks.initializers import parse_initializer
 from rlkit.networks.memory import Memory
 from rlkit.networks.natural_gradient import conjugate_gradient
 from rlkit.networks.network import Architecture, Network
+from rlkit.networks.steps import compiled
 from rlkit.policies.forward import ACTIVATIONS
 
 
@@ -99,6 +101,25 @@ class MathematicsTest(parameterized.TestCase):
         np.testing.assert_allclose(
             draw("orthogonal(2)").T @ draw("orthogonal(2)"), 4 * np.eye(50), atol=1e-9
         )
+
+
+class DenseTest(parameterized.TestCase):
+    def test_compiled_gradients_are_those_of_the_formula(self):
+        rng, layer = np.random.default_rng(0), Dense(16, dtype="float32")
+        layer.build((None, 5))
+        inputs, weights = (rng.standard_normal((7, width), np.float32) for width in (5, 16))
+
+        def gradients(inputs):
+            with tf.GradientTape() as tape:
+                tape.watch(inputs)
+                loss = tf.reduce_sum(layer(inputs) * weights)
+            return tape.gradient(loss, [inputs, layer.kernel, layer.bias])
+
+        step = compiled(gradients)
+        expected = weights @ layer.kernel.numpy().T, inputs.T @ weights, weights.sum(axis=0)
+        for actual, wanted in zip(step(inputs), expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, atol=1e-5)
+        self.assertIn("opt-barrier", step.experimental_get_compiler_ir(tf.constant(inputs))())
 
 
 class BackendTest(parameterized.TestCase):

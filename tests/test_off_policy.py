@@ -129,8 +129,8 @@ class TD3Test(parameterized.TestCase):
     def test_smoothing_noise_is_clipped(self):
         agent = tiny("TD3", target_noise_std=0.2, target_noise_clip=0.5)
         noise = agent._with_noise(random_batches(size=20_000), np.random.default_rng(0))["noise"]
-        self.assertEqual((noise.min(), noise.max()), (-0.5, 0.5))
-        self.assertAlmostEqual(noise.std(), 0.2, delta=0.01)
+        self.assertEqual((np.min(noise), np.max(noise)), (-0.5, 0.5))
+        self.assertAlmostEqual(np.std(noise), 0.2, delta=0.01)
 
 
 class ExplorationTest(parameterized.TestCase):

@@ -5,6 +5,7 @@ import dataclasses
 import re
 import textwrap
 import typing
+import warnings
 from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -133,8 +134,9 @@ def _expanded(
         name = name if name in fields else name.removeprefix("no")
         if argument.startswith("-") and name in fields:
             if name in seen and (seen[name] != argument or not has_value):
-                place = f" in {files[-1]}" if files else ""
-                raise ConfigError(f"--{name} is given twice{place}. Keep one.")
+                if files:
+                    raise ConfigError(f"In {files[-1]}: --{name} is given twice. Keep one.")
+                warnings.warn(f"--{name} is given twice, and the last one counts.", stacklevel=1)
             seen[name] = argument
     return inherited + own
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +21,7 @@ from rlkit.storage import Array
 Runner: TypeAlias = Callable[[Mapping[str, Array]], dict[str, Array]]
 
 _ONNX_OPSET = 18
+_NATIVE_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
 
 def write_savedmodel(graph: Graph, path: Path) -> Runner:
@@ -75,8 +77,8 @@ WRITERS = {"savedmodel": write_savedmodel, "onnx": write_onnx, "litert": write_l
 @contextlib.contextmanager
 def quiet_converters() -> Iterator[None]:
     """They narrate through every channel that there is."""
-    root: Any = logging.root
-    level = root.manager.disable
+    level = logging.root.manager.disable
+    native_level = os.environ.get(_NATIVE_LEVEL)
     logging.disable(logging.ERROR)
     try:
         with (
@@ -87,3 +89,5 @@ def quiet_converters() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
+        if native_level is None:  # tf2onnx sets it, which child processes would inherit.
+            os.environ.pop(_NATIVE_LEVEL, None)

@@ -97,7 +97,9 @@ def aligned(curves: Sequence[Array]) -> tuple[Array, Array]:
     first = max(curve[0, 0] for curve in curves)
     if first <= min(curve[-1, 0] for curve in curves):
         grid = grid[grid >= first]
-    return grid, np.array([np.interp(grid, curve[:, 0], curve[:, 1], np.nan, np.nan) for curve in curves])
+    return grid, np.array(
+        [np.interp(grid, curve[:, 0], curve[:, 1], np.nan, np.nan) for curve in curves]
+    )
 
 
 def _minor_label(value: float, _: object) -> str:
