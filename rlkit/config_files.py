@@ -155,6 +155,8 @@ def _toml_advice(text: str, error: tomllib.TOMLDecodeError) -> str:
     key, _, value = (part.strip() for part in line.partition("#")[0].partition("="))
     if "overwrite" in str(error) or "twice" in str(error):
         return f"{brief(key)} is given twice, again in line {number}. Keep one."
+    if "\N{NO-BREAK SPACE}" in line:
+        return f"line {number}, {brief(line)}, has a no-break space. Type a plain one."
     fixes = {
         r"(?i)true|false": value.lower(),
         r"(?i)none|null": '"none"',

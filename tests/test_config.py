@@ -69,6 +69,7 @@ class ConfigTest(parameterized.TestCase):
         ("a.toml", "hidden_sizes = (8, 8)", r"Write hidden_sizes = \[8, 8\]"),
         ("a.toml", "steps = 100,000", "Write steps = 100_000"),
         ("a.toml", "max_kl = 0,01", "max_kl = .*a number with no comma"),
+        ("a.toml", "max_kl =\xa01", "no-break space"),
         ("a.toml", "max_kl: 1", "name = value"),
         ("a.toml", "[trpo]\nmax_kl = 1", "'trpo' is a section"),
         ("a.json", '{"max_kl": 1, "max_kl": 2}', "'max_kl' is given twice"),
