@@ -62,8 +62,7 @@ def warm_agent(case: str, workers: int) -> Any:
 def rate(case: str, workers: int) -> float:
     with warm_agent(case, workers) as agent:
         steps, started = agent.steps, time.perf_counter()
-        for _ in range(3):
-            agent._logged_iteration()
+        agent.train(seconds=5, progress=False)
         return (agent.steps - steps) / (time.perf_counter() - started)
 
 

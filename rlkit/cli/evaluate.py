@@ -1,9 +1,11 @@
 """`rlkit evaluate`."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import json
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,9 +54,10 @@ class _Result:
 
 def main(arguments: Sequence[str]) -> int:
     given, folders = options.read_with_runs(arguments, Flags, USAGE)
-    runs = {folder: _open(folder, given) for folder in folders}  # Any error comes before the wait.
     flags = Flags(**given)
-    results = {folder: _measure(*run, flags) for folder, run in runs.items()}
+    with contextlib.redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
+        runs = {folder: _open(folder, given) for folder in folders}  # Errors come before the wait.
+        results = {folder: _measure(*run, flags) for folder, run in runs.items()}
     groups = {
         label: (members, _pooled([results[folder].scores for folder in members]))
         for label, members in grouped(folders).items()

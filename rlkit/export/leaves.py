@@ -35,13 +35,10 @@ def port_of(leaf: Leaf, real: Real) -> Port:
 
 def columns_of(leaf: Leaf, value: Any, real: Real) -> Any:
     """A leaf's columns of `pixels` or of the unscaled `vector`."""
-    flat = tf.reshape(value, (-1, leaf.size))
-    if leaf.is_picture:
-        return flat
     if not leaf.is_categorical:
-        return tf.cast(flat, real)
+        return tf.reshape(value if leaf.is_picture else tf.cast(value, real), (-1, leaf.size))
     counts, starts = leaf.choice_counts(), leaf.low.ravel().astype(np.int64)
-    indices = tf.cast(tf.cast(flat, tf.int64) - starts, tf.float32)
+    indices = tf.cast(tf.reshape(tf.cast(value, tf.int64), (-1, leaf.size)) - starts, tf.float32)
     repeated = tf.gather(indices, np.repeat(np.arange(leaf.size), counts), axis=1)
     options = np.concatenate([np.arange(count, dtype=np.float32) for count in counts])
     return tf.cast(tf.equal(repeated, options), real)

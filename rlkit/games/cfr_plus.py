@@ -35,7 +35,10 @@ class TabularStrategy:
 
 
 def cfr_plus(game: GameLike, iterations: int = 1000) -> TabularStrategy:
-    """Returns the average strategy, with alternating updates and linear weights."""
+    """Solves a small game by tabular CFR+, and returns a policy with `action_probabilities`.
+
+    Updates alternate between the players, and the average strategy has linear weights.
+    """
     listed = ListedGame(load_game(game))
     regrets, average = np.zeros((2, *listed.legal.shape))
 
