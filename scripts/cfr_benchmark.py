@@ -1,4 +1,4 @@
-"""Measures Deep CFR on one core, beside OpenSpiel's PyTorch solver, for docs/results.md.
+"""Measures Deep CFR on one core, beside OpenSpiel's PyTorch solver, for docs/deep_cfr_results.md.
 
     python -m scripts.cfr_benchmark PART [--peer_python=PATH] [--max_seconds=N]
 

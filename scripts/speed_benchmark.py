@@ -123,12 +123,14 @@ def level() -> None:
         larger = [settings | {name: 10 * settings[name]} for name in ("num_envs", "rollout_steps")]  # type: ignore[operator]
         print_levels(algo, "CartPole-v1", settings, *larger)
     print_levels("ARS", "CartPole-v1", {}, {"num_envs": 160, "num_directions": 80})
-    # The warm-up, in the first iteration, fills the replay.
+    # The warm-up fills the replay.
     replays = [{"replay_capacity": rows, "warmup_steps": rows} for rows in (10_000, 100_000)]
     print_levels("DDPG", "Pendulum-v1", *replays)
 
 
 def print_levels(algo: str, env: str, *settings: dict[str, Any]) -> None:
+    if algo not in (_ONLY.value or [algo]):
+        return
     with contextlib.ExitStack() as stack:
         _, rates = rates_in_turn(stack, *(("rlkit", algo, env, each) for each in settings))
     print_row(algo, *(f"{1e6 / statistics.median(each):.1f} us" for each in rates))

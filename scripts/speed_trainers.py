@@ -44,6 +44,7 @@ class Ours:
         import rlkit
 
         self._agent = getattr(rlkit, algo)(env, **settings)
+        self._agent.train(settings.get("warmup_steps", 0), progress=False)  # It is no steady state.
 
     def train(self, seconds: float) -> int:
         before = self._agent.steps

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import hypothesis
 from absl import flags
@@ -6,6 +7,9 @@ from absl import flags
 # Test processes run side by side, so more threads would only get in each other's way.
 for variable in ("OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
     os.environ.setdefault(variable, "1")
+
+# A shell's background job ignores Ctrl-C, and so would the programs that tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # pytest does not parse absl's flags, which create_tempdir reads.
 flags.FLAGS.mark_as_parsed()

@@ -264,7 +264,7 @@ class RealProcessTest(FolderTest):
         for number, code in ((signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)):
             process = self.launch(*command)
             os.killpg(process.pid, number)  # A terminal signals the whole group.
-            printed = process.communicate()[0]
+            printed = process.communicate(timeout=120)[0]
             self.assertEqual(process.returncode, code, printed)
             self.assertEndsWith(printed, f"To continue: rlkit {shlex.join(command)}\n")
             self.assertNotIn("died", printed)
@@ -281,8 +281,6 @@ class RealProcessTest(FolderTest):
                 signal.raise_signal(signal.SIGINT)
             self.fail("The second Ctrl-C was held back too.")
 
-        old = signal.signal(signal.SIGINT, signal.default_int_handler)
-        self.addCleanup(signal.signal, signal.SIGINT, old)
         with self.assertRaises(KeyboardInterrupt):
             iterate(tiny("ARS", scripted(reward=reward)), out=self.run_path)
         self.assertEqual(rlkit.load_agent(self.run_path, Scripted).iteration, 0)

@@ -151,9 +151,6 @@ class LoopTest(parameterized.TestCase):
                 os.kill(os.getpid(), signals.pop())
             return 0
 
-        self.addCleanup(
-            signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)
-        )
         with self.assertRaises(KeyboardInterrupt):
             tiny("ARS", scripted(reward=reward)).train(10**6, out=self.folder, progress=False)
         self.assertEqual(rlkit.load_agent(self.folder, Scripted).iteration, 1)
