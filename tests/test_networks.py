@@ -6,12 +6,12 @@ import numpy as np
 from absl.testing import parameterized
 
 from rlkit.networks.backend import keras, tf
-from rlkit.networks.dense import Dense
+from rlkit.networks.dense import apply_layers
 from rlkit.networks.initializers import parse_initializer
 from rlkit.networks.memory import Memory
 from rlkit.networks.natural_gradient import conjugate_gradient
 from rlkit.networks.network import Architecture, Network
-from rlkit.networks.steps import compiled
+from rlkit.networks.steps import compiled, with_fixed_shapes
 from rlkit.policies.forward import ACTIVATIONS
 
 
@@ -104,22 +104,53 @@ class MathematicsTest(parameterized.TestCase):
 
 
 class DenseTest(parameterized.TestCase):
-    def test_compiled_gradients_are_those_of_the_formula(self):
-        rng, layer = np.random.default_rng(0), Dense(16, dtype="float32")
-        layer.build((None, 5))
-        inputs, weights = (rng.standard_normal((7, width), np.float32) for width in (5, 16))
+    @parameterized.product(
+        [{"rows": 7, "barriers": 1}, {"rows": 40, "barriers": 6}], use_bias=[True, False]
+    )
+    def test_compiled_layers_follow_the_formula(self, rows, barriers, use_bias):
+        """Few rows stay rows, and many become columns. The last layer is a narrow one."""
+        rng, layers = np.random.default_rng(0), []
+        for width, units, activation in ((5, 16, "tanh"), (16, 3, None)):
+            layers.append(keras.layers.Dense(units, activation, use_bias, dtype="float32"))
+            layers[-1].build((None, width))
+            layers[-1].set_weights([rng.normal(0, 0.4, w.shape) for w in layers[-1].weights])
+        inputs, weights = (rng.standard_normal((rows, width), np.float32) for width in (5, 3))
 
-        def gradients(inputs):
+        def outputs_and_gradients(inputs):
             with tf.GradientTape() as tape:
                 tape.watch(inputs)
-                loss = tf.reduce_sum(layer(inputs) * weights)
-            return tape.gradient(loss, [inputs, layer.kernel, layer.bias])
+                outputs = apply_layers(layers, inputs)
+                loss = tf.reduce_sum(outputs * weights)
+            return outputs, *tape.gradient(loss, [inputs, *layers[0].weights, *layers[1].weights])
 
-        step = compiled(gradients)
-        expected = weights @ layer.kernel.numpy().T, inputs.T @ weights, weights.sum(axis=0)
+        first, last = (layer.kernel.numpy() for layer in layers)
+        first_bias, last_bias = (layer.bias.numpy() if use_bias else 0 for layer in layers)
+        hidden = np.tanh(inputs @ first + first_bias)
+        slopes = weights @ last.T * (1 - hidden**2)
+        expected = [hidden @ last + last_bias, slopes @ first.T]
+        for given, cotangent in ((inputs, slopes), (hidden, weights)):
+            expected += [given.T @ cotangent, cotangent.sum(axis=0)][: 1 + use_bias]
+        step = compiled(outputs_and_gradients)
         for actual, wanted in zip(step(inputs), expected, strict=True):
-            np.testing.assert_allclose(actual, wanted, atol=1e-5)
-        self.assertIn("opt-barrier", step.experimental_get_compiler_ir(tf.constant(inputs))())
+            np.testing.assert_allclose(actual, wanted, atol=2e-5)
+        program = step.experimental_get_compiler_ir(tf.constant(inputs))()
+        self.assertEqual(program.count(" opt-barrier("), barriers)
+
+
+class FixedShapesTest(parameterized.TestCase):
+    def test_step_is_traced_once_and_still_runs_eagerly_for_debugging(self):
+        modes = []
+
+        def double(arrays):
+            modes.append(tf.executing_eagerly())
+            return 2 * arrays["x"]
+
+        call = with_fixed_shapes(compiled(double))
+        results = [float(call({"x": np.float32(x)})) for x in (1, 2)]
+        self.addCleanup(tf.config.run_functions_eagerly, False)
+        tf.config.run_functions_eagerly(True)
+        results.append(float(call({"x": np.float32(3)})))
+        self.assertEqual((results, modes), ([2, 4, 6], [False, True]))
 
 
 class BackendTest(parameterized.TestCase):

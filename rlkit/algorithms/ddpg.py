@@ -22,7 +22,7 @@ from rlkit.networks.backend import tf
 from rlkit.networks.deterministic import DeterministicConfig, Learner, q_values
 from rlkit.networks.encoders import Builder, EncoderFactory, encoder_name
 from rlkit.networks.network import observed, require_finite_weights
-from rlkit.networks.steps import as_tensors, compiled, mean_of_updates, mean_over_steps
+from rlkit.networks.steps import compiled, mean_of_updates, mean_over_steps, with_fixed_shapes
 from rlkit.networks.variables import VariableState
 from rlkit.policies.flat import FlatPolicy
 from rlkit.policies.policy import Policy
@@ -63,10 +63,11 @@ class DDPG(Agent[DDPGConfig, Policy]):
         self._actor = Learner("actor", config, interface, encoders, seed)
         self._critic = Learner("critic", config, interface, encoders, seed)
         self._train_step = compiled(self._update, xla=not encoders.is_used)
+        self._learn_from = with_fixed_shapes(self._train_step)
 
     def _iterate(self) -> tuple[int, Metrics]:
         due = self._data.explore(self._flat_policy, self._iteration)
-        metrics = mean_of_updates(self._train_step(as_tensors(batches)) for batches in due)
+        metrics = mean_of_updates(map(self._learn_from, due))
         require_finite_weights(self._actor.network, self._critic.network)
         steps = self._config.num_envs * self._config.rollout_steps
         return steps, self._collector.take_metrics() | metrics

@@ -26,7 +26,7 @@ from rlkit.networks.backend import tf
 from rlkit.networks.deterministic import DeterministicConfig, Learner, q_values
 from rlkit.networks.encoders import Builder, EncoderFactory, encoder_name
 from rlkit.networks.network import observed, require_finite_weights
-from rlkit.networks.steps import as_tensors, compiled, mean_of_updates, mean_over_steps
+from rlkit.networks.steps import compiled, mean_of_updates, mean_over_steps, with_fixed_shapes
 from rlkit.networks.variables import VariableState
 from rlkit.policies.flat import FlatPolicy
 from rlkit.policies.policy import Policy
@@ -71,19 +71,20 @@ class TD3(Agent[TD3Config, Policy]):
         self._actor = Learner("actor", config, interface, encoders, seed)
         self._critics = [Learner("critic", config, interface, encoders, seed, i) for i in range(2)]
         self._train_step = compiled(self._update, xla=not encoders.is_used)
+        self._learn_from = with_fixed_shapes(self._train_step)
 
     def _iterate(self) -> tuple[int, Metrics]:
         rng = seeding.stream(self._seed, "smoothing", self._iteration)
         due = self._data.explore(self._flat_policy, self._iteration)
-        metrics = mean_of_updates(self._train_step(self._with_noise(b, rng)) for b in due)
+        metrics = mean_of_updates(self._learn_from(self._with_noise(b, rng)) for b in due)
         require_finite_weights(*(learner.network for learner in (self._actor, *self._critics)))
         steps = self._config.num_envs * self._config.rollout_steps
         return steps, self._collector.take_metrics() | metrics
 
-    def _with_noise(self, batches: dict[str, Array], rng: np.random.Generator) -> dict[str, Any]:
+    def _with_noise(self, batches: dict[str, Array], rng: np.random.Generator) -> dict[str, Array]:
         std, limit = self._config.target_noise_std, self._config.target_noise_clip
         noise = std * rng.standard_normal(batches["actions"].shape, np.float32)
-        return as_tensors(batches | {"noise": noise.clip(-limit, limit)})
+        return batches | {"noise": noise.clip(-limit, limit)}
 
     def _update(self, batches: Mapping[str, Any]) -> dict[str, Any]:
         def step(index: Any) -> dict[str, Any]:

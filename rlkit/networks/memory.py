@@ -7,6 +7,7 @@ import numpy as np
 from rlkit.networks.backend import keras, tf
 from rlkit.networks.initializers import orthogonal
 from rlkit.networks.recurrence import recur
+from rlkit.networks.variables import read
 from rlkit.policies import forward
 
 
@@ -46,11 +47,11 @@ class Memory(keras.layers.Layer):
         return tf.transpose(outputs, (1, 0, 2))
 
     def snapshot(self) -> forward.Memory:
-        bias = self.bias.numpy()
+        bias = read(self.bias)
         return forward.Memory(
             self.kind,
-            forward.Dense(self.kernel.numpy(), bias),
-            forward.Dense(self.state_kernel.numpy(), np.zeros_like(bias)),
+            forward.Dense(read(self.kernel), bias),
+            forward.Dense(read(self.state_kernel), np.zeros_like(bias)),
         )
 
 

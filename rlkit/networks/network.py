@@ -8,7 +8,7 @@ import numpy as np
 
 from rlkit.errors import DivergenceError
 from rlkit.networks.backend import keras, tf
-from rlkit.networks.dense import Dense
+from rlkit.networks.dense import apply_layers
 from rlkit.networks.encoders import ObservationEncoder
 from rlkit.networks.initializers import parse_initializer
 from rlkit.networks.memory import Memory
@@ -61,7 +61,7 @@ class Network(keras.Model):
             self._pixel_scale = inputs.pixel_scale if inputs.pixel_width else None
 
         def dense(units: int, activation: str | None, name: str) -> Any:
-            return Dense(
+            return keras.layers.Dense(
                 units, activation, architecture.use_bias, "zeros", dtype="float32", name=name
             )
 
@@ -112,14 +112,14 @@ class Network(keras.Model):
             x = tf.concat([x, tf.cast(rows("pixels"), tf.float32) * self._pixel_scale], axis=1)
         if "actions" in inputs:
             x = tf.concat([x, rows("actions")], axis=1)
-        for layer in self.hidden:
-            x = layer(x)
+        layers = [*self.hidden, self.head]
         if self.memory is not None:
+            x, layers = apply_layers(self.hidden, x), [self.head]
             remembered = self.memory(
                 tf.reshape(x, (*leading, -1)), inputs["state"], inputs["starts"]
             )
             x = tf.concat([x, tf.reshape(remembered, (-1, self.memory.size))], axis=1)
-        return tf.reshape(self.head(x), (*leading, self.head.units))
+        return tf.reshape(apply_layers(layers, x), (*leading, self.head.units))
 
     def snapshot(self) -> forward.Forward:
         """Copies the weights into the NumPy forward pass."""

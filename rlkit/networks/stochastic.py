@@ -16,6 +16,7 @@ from rlkit.networks.encoders import EncoderFactory
 from rlkit.networks.network import Architecture, Network, observed
 from rlkit.networks.settings import ActorCriticConfig
 from rlkit.networks.steps import weighted_mean
+from rlkit.networks.variables import read
 from rlkit.policies.flat import FlatPolicy
 from rlkit.policies.normalizer import Scaling
 from rlkit.spaces import Interface
@@ -61,7 +62,7 @@ class StochasticActor(keras.Model):
         return ActionDistribution(self._interface.actions, parameters, batch.get("legal"))
 
     def snapshot(self, scaling: Scaling) -> FlatPolicy:
-        std = np.zeros(0, np.float32) if self.log_std is None else np.exp(self.log_std.numpy())
+        std = np.zeros(0, np.float32) if self.log_std is None else np.exp(read(self.log_std))
         return FlatPolicy(self._interface, scaling, self.network.snapshot(), std)
 
 

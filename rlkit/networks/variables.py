@@ -18,7 +18,7 @@ class VariableState:
         self._variables = [variable for owner in owners for variable in owner.variables]
 
     def get_state(self) -> State:
-        return {"values": [np.array(variable.numpy()) for variable in self._variables]}
+        return {"values": [np.asarray(read(variable)) for variable in self._variables]}
 
     def set_state(self, state: State) -> None:
         for variable, saved in zip(self._variables, state["values"], strict=True):
