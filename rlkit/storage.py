@@ -128,6 +128,13 @@ def replace_file(path: Path, data: bytes) -> None:
     _sync_folder(path.parent)
 
 
+def write_file(path: Path, data: bytes) -> None:
+    """Writes a file that a user has named, and makes its folder if need be."""
+    with writing(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, data)
+
+
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Reports whatever goes wrong while stored data is interpreted as damage to `path`."""

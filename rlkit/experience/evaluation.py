@@ -69,19 +69,39 @@ def evaluate(
         )
     returns, lengths, cut = [], [], 0
     with slot_for(policy, EnvSource.of(env)) as slots:
-        for episode in range(episodes):
-            act = policy.episode().act if isinstance(policy, Policy) else policy
-            observation = slots.reset(0, seeding.derived_seed(seed, "evaluation", episode))
-            for _ in range(max_episode_steps):
-                outcome = slots.step([0], [act(observation)])
-                observation = outcome.last_observation
-                if outcome.ended:
-                    break
-            else:
-                cut += 1
+        for number in range(episodes):
+            episode = EvaluationEpisode(policy, slots, seed, number, max_episode_steps)
+            while episode.advance():
+                pass
+            cut += not episode.has_ended
             returns.append(slots.returns[0])
             lengths.append(slots.lengths[0])
     return Evaluation(returns, lengths, cut)
+
+
+class EvaluationEpisode:
+    """Starts episode `number` of the evaluation with this seed, in the only env of `slots`."""
+
+    def __init__(
+        self,
+        policy: Policy | Callable[[Any], Any],
+        slots: EnvSlots,
+        seed: int,
+        number: int,
+        max_steps: int,
+    ) -> None:
+        self._act = policy.episode().act if isinstance(policy, Policy) else policy
+        self._slots, self._max_steps = slots, max_steps
+        self._observation = slots.reset(0, seeding.derived_seed(seed, "evaluation", number))
+        self.has_ended = False
+
+    def advance(self) -> bool:
+        """Takes a step, unless the episode has ended or reached its cap. Says whether it did."""
+        if self.has_ended or self._slots.lengths[0] >= self._max_steps:
+            return False
+        outcome = self._slots.step([0], [self._act(self._observation)])
+        self._observation, self.has_ended = outcome.last_observation, bool(outcome.ended)
+        return True
 
 
 @contextlib.contextmanager

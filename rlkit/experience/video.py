@@ -14,9 +14,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rlkit import seeding, storage
+from rlkit import storage
 from rlkit.errors import ConfigError, EnvError, Error, brief, import_extra, missing_extra
-from rlkit.experience.evaluation import Evaluation, slot_for
+from rlkit.experience.evaluation import Evaluation, EvaluationEpisode, slot_for
 from rlkit.experience.slots import EnvSlots
 from rlkit.experience.sources import EnvSource
 from rlkit.policies.policy import Policy
@@ -36,13 +36,10 @@ def record(
     _draw_off_screen()
     with slot_for(policy, source.drawing()) as slots:
         rate = fps or slots.envs[0].metadata.get("render_fps") or 30
-        is_over: list[bool] = []
-        frames = _frames(policy, slots, seed, max_steps, is_over)
-        data = (_gif if suffix == ".gif" else _mp4)(frames, rate)
-    with storage.writing(out.parent):
-        out.parent.mkdir(parents=True, exist_ok=True)
-        storage.replace_file(out, data)
-    return Evaluation(slots.returns, slots.lengths, cut=int(not is_over))
+        episode = EvaluationEpisode(policy, slots, seed, 0, max_steps)
+        data = (_gif if suffix == ".gif" else _mp4)(_frames(episode, slots), rate)
+    storage.write_file(out, data)
+    return Evaluation(slots.returns, slots.lengths, cut=int(not episode.has_ended))
 
 
 def _draw_off_screen() -> None:
@@ -57,16 +54,9 @@ def _draw_off_screen() -> None:
         os.environ.setdefault("MUJOCO_GL", "disable")
 
 
-def _frames(
-    policy: Policy, slots: EnvSlots, seed: int, max_steps: int, is_over: list[bool]
-) -> Iterator[Array]:
-    act = policy.episode().act
-    observation = slots.reset(0, seeding.derived_seed(seed, "evaluation", 0))
+def _frames(episode: EvaluationEpisode, slots: EnvSlots) -> Iterator[Array]:
     yield (first := _picture(slots, None))
-    while not is_over and slots.lengths[0] < max_steps:
-        outcome = slots.step([0], [act(observation)])
-        observation = outcome.last_observation
-        is_over += outcome.ended.values()
+    while episode.advance():
         yield _picture(slots, first.shape)
 
 

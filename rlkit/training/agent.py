@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -22,28 +22,20 @@ from rlkit.experience.sources import EnvSource
 from rlkit.games.loading import GameSource
 from rlkit.numerics import require_finite
 from rlkit.storage import PathLike, State, Stateful
-from rlkit.training import run_folder
 from rlkit.training.best import Best
 from rlkit.training.budget import Budget
 from rlkit.training.checkpoints import Checkpoints
 from rlkit.training.interrupts import Interrupt, deferred_interrupts
+from rlkit.training.keeper import Keeper, Savable
 from rlkit.training.progress import Report, show_progress
 from rlkit.training.resuming import how_to_resume
 from rlkit.training.run_folder import RunFolder
 from rlkit.training.tensorboard_log import require_tensorboard, tensorboard_log
 from rlkit.workers.pool import Placement, Pool
 
-# A game's policy can take a minute to make, so a periodic checkpoint may go without one.
-_MAX_SHARE_FOR_POLICIES = 0.02
 _PERIOD_FOR_A_TARGET = 10  # Iterations between evaluations, if the config names none.
 
 Metrics: TypeAlias = dict[str, float]
-
-
-class Savable(Protocol):
-    def save(self, folder: PathLike) -> None: ...
-
-
 ConfigT = TypeVar("ConfigT", bound=Config)
 PolicyT = TypeVar("PolicyT", bound=Savable)
 
@@ -90,9 +82,7 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
         self._seconds = 0.0
         self._policy: PolicyT | None = None
         self._best = Best()
-        self._run: RunFolder | None = None
-        self._saved: Checkpoints | None = None  # The last folder that was no run.
-        self._next_policy_time = 0.0
+        self._keeper = Keeper()
         self._is_closed = self._is_mid_iteration = False
 
     @abc.abstractmethod
@@ -159,14 +149,17 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
         self._check_call(budget, callback, tensorboard, out)
         self._warn_if_torn()
         with deferred_interrupts() as interrupt, contextlib.ExitStack() as stack:
-            run = None if out is None else self._open_run(Path(out), budget, stack)
+            run = None
+            if out is not None:
+                opening = self._keeper.opened_run(self, Path(out), self._settings(budget))
+                run = stack.enter_context(opening)
             listeners = [callback] if callback else []
             if run is not None and tensorboard:
                 listeners.insert(0, stack.enter_context(tensorboard_log(run.path)))
             with show_progress(budget, type(self).__name__, progress) as report:
                 history = self._loop(budget, run, interrupt, report, listeners)
             if run is not None:
-                self._checkpoint(run)
+                self._keeper.checkpoint(self, run)
             if out is not None and interrupt.is_pending:
                 settings, left = self._settings(budget), budget.seconds_left()
                 command = how_to_resume(Path(out), settings, self._placement, left)
@@ -178,18 +171,8 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
 
     def save(self, folder: PathLike) -> None:
         """Writes all that training needs, for `rlkit.load_agent`, and the policy beside it."""
-        path = Path(folder).resolve()
         self._warn_if_torn()
-        if self._run is not None and path == self._run.path:
-            with self._run.opened():
-                self._checkpoint(self._run)
-            return
-        run_folder.refuse_to_overwrite(Path(folder))
-        if self._saved is None or self._saved.path.parent != path:
-            self._saved = Checkpoints(path / run_folder.CHECKPOINT)
-        self.policy.save(path / run_folder.POLICY)
-        self._best.save(path / run_folder.BEST)
-        self._saved.write(self._state())
+        self._keeper.save(self, Path(folder))
 
     def close(self) -> None:
         """Closes the envs and workers that the agent made. Its policy stays usable."""
@@ -224,24 +207,7 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
             self._iteration, self._steps = int(checkpoint["iteration"]), int(checkpoint["steps"])
             self._seconds = float(checkpoint["seconds"])
             self._best.set_state(checkpoint.get("best", self._best.get_state()))
-        if run_folder.holds_run(origin.path.parent):
-            self._run = RunFolder(origin.path.parent, origin)
-        else:
-            self._saved = origin
-
-    def _checkpoint(self, run: RunFolder, *, is_periodic: bool = False) -> None:
-        """The checkpoint comes last, so that its rows and its policy are there whenever it is."""
-        run.write_rows(sync=True)
-        started = time.monotonic()
-        if not is_periodic or started >= self._next_policy_time:
-            policy = self.policy
-            self._next_policy_time = (
-                started + (time.monotonic() - started) / _MAX_SHARE_FOR_POLICIES
-            )
-            policy.save(run.path / run_folder.POLICY)
-        if run.checkpoints.iteration != self._iteration:
-            self._best.save(run.path / run_folder.BEST)
-            run.checkpoints.write(self._state())
+        self._keeper.continue_from(origin)
 
     def _warn_if_torn(self) -> None:
         if self._is_mid_iteration:
@@ -292,7 +258,7 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
         ):
             is_due = time.monotonic() - last_checkpoint >= self._config.checkpoint_seconds
             if run is not None and is_due:
-                self._checkpoint(run, is_periodic=True)
+                self._keeper.checkpoint(self, run, is_periodic=True)
                 last_checkpoint = time.monotonic()
             history.append(row := self._logged_iteration())
             try:
@@ -300,8 +266,8 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
                     row |= self._evaluate()
                     self._best.consider(self.policy, row)
             finally:
-                if self._run is not None:
-                    self._run.add(dict(row))
+                if self._keeper.run is not None:
+                    self._keeper.run.add(dict(row))
             if run is not None:
                 run.write_rows()
             report(self._position, row)
@@ -309,7 +275,7 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
                 answers = [listen(dict(row)) for listen in listeners]
             except Exception:
                 if run is not None:  # Tuners stop a trial by raising, and the agent is whole.
-                    self._checkpoint(run)
+                    self._keeper.checkpoint(self, run)
                 raise
             if any(answer is True or answer is np.True_ for answer in answers):
                 break
@@ -321,14 +287,6 @@ class Agent(abc.ABC, Generic[ConfigT, PolicyT]):
         if budget.target_return is not None:
             run["target_return"] = budget.target_return
         return run | dataclasses.asdict(self._config)
-
-    def _open_run(self, path: Path, budget: Budget, stack: contextlib.ExitStack) -> RunFolder:
-        run = self._run if self._run and self._run.path == path.resolve() else RunFolder(path)
-        stack.enter_context(run.opened(self._settings(budget)))
-        self._run = run
-        if run.checkpoints.iteration is None:
-            self._checkpoint(run)
-        return run
 
     def _logged_iteration(self) -> Metrics:
         started = time.perf_counter()

@@ -40,9 +40,7 @@ def plot_runs(folders: Sequence[str], out: Path, x: str, y: str | None) -> None:
     with matplotlib.rc_context({"text.parse_math": False}):
         picture = io.BytesIO()
         draw(folders, x, y).savefig(picture, format=out.suffix[1:].lower(), dpi=120)
-    with storage.writing(out.parent):
-        out.parent.mkdir(parents=True, exist_ok=True)
-        storage.replace_file(out, picture.getvalue())
+    storage.write_file(out, picture.getvalue())
 
 
 def draw(folders: Sequence[str], x: str, y: str | None) -> Any:
