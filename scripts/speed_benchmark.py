@@ -16,13 +16,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from absl import app, flags
 
 from scripts.measuring import CORE, PEER_PYTHON, chosen_part, print_row
 
-_SECONDS = flags.DEFINE_float("seconds", 3, "Of each of the three timings.")
+_SECONDS = flags.DEFINE_float("seconds", 4, "Of each of the three timings.", lower_bound=0.1)
 _ONLY = flags.DEFINE_list("only", [], "Algorithms, if not all.")
 
+# A shared machine changes speed within seconds. Short turns give both sides the same conditions.
+_TURNS = 4
 _ON_POLICY = {"num_envs": 16, "hidden_sizes": [64, 64]}
 TRPO = _ON_POLICY | {
     "rollout_steps": 256,
@@ -69,17 +72,15 @@ def rates_in_turn(stack: contextlib.ExitStack, *specs: Any) -> tuple[list[Ask], 
     asks = []
     for spec in specs:
         asks.append(stack.enter_context(trainer(*spec)))
-        for seconds in () if spec[0] == "env" else (1, _SECONDS.value):
+        for seconds in () if spec[0] == "env" else (1, 2):
             asks[-1]("rate", seconds)
         asks[-1]("peak", 0)
-    rounds = [
-        [
-            ask("rate", 0.5 if spec[0] == "env" else _SECONDS.value)
-            for ask, spec in zip(asks, specs, strict=True)
-        ]
-        for _ in range(3)
+    lengths = [0.1 if spec[0] == "env" else _SECONDS.value / _TURNS for spec in specs]
+    turns = [
+        [ask("rate", seconds) for ask, seconds in zip(asks, lengths, strict=True)]
+        for _ in range(3 * _TURNS)
     ]
-    return asks, [list(rates) for rates in zip(*rounds, strict=True)]
+    return asks, np.reshape(turns, (3, _TURNS, -1)).mean(axis=1).T.tolist()
 
 
 def listed(values: list[float], form: str = ",.0f") -> str:

@@ -61,6 +61,7 @@ class Peer:
     def __init__(self, library: str, algo: str, env: Any, settings: dict[str, Any]) -> None:
         sys.modules["tensorflow"] = None  # type: ignore[assignment]  # SBX would import it.
         import torch
+        from stable_baselines3.common.logger import Logger
         from stable_baselines3.common.vec_env import DummyVecEnv
 
         torch.set_num_threads(1)
@@ -84,6 +85,7 @@ class Peer:
         envs = DummyVecEnv([env] * settings.get("num_envs", 1))
         policy = "LinearPolicy" if algo == "ARS" else "MlpPolicy"
         self._model = getattr(__import__(library), algo)(policy, envs, device="cpu", **options)
+        self._model.set_logger(Logger(None, []))  # Or each call would make a temporary folder.
         self._chunk = 1 if algo in ("TRPO", "PPO", "ARS") else 256  # It rounds up to an iteration.
 
     def train(self, seconds: float) -> int:
