@@ -21,7 +21,7 @@ from absl import app, flags
 
 from scripts.measuring import CORE, PEER_PYTHON, chosen_part, print_row
 
-_SECONDS = flags.DEFINE_float("seconds", 4, "Of each of the three timings.", lower_bound=0.1)
+_SECONDS = flags.DEFINE_float("seconds", 4, "Of each of the three timings.", lower_bound=0.01)
 _ONLY = flags.DEFINE_list("only", [], "Algorithms, if not all.")
 
 # A shared machine changes speed within seconds. Short turns give both sides the same conditions.
