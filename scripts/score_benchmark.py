@@ -23,12 +23,11 @@ import rlkit
 from rlkit.algorithms import agent_class
 from rlkit.config_files import read_config_file
 from rlkit.training import run_folder
+from rlkit.training.plots import aligned
 from scripts.measuring import CORE, SEEDS, isolated, print_row
 
 _RUNS = flags.DEFINE_string("runs", "runs/scores", "Where the run folders go.")
-_RESULTS = flags.DEFINE_string(
-    "results", "docs/scores.json", "The scores. The picture goes beside."
-)
+_RESULTS = flags.DEFINE_string("results", "docs/scores.json", "The scores. Pictures go beside.")
 
 TARGETS = {
     "trpo_halfcheetah": 4000,
@@ -95,6 +94,26 @@ def report(results: dict[str, dict[str, Any]]) -> None:
     figure.savefig(Path(_RESULTS.value).with_suffix(".png"), dpi=90)
 
 
+def draw_halfcheetah(results: dict[str, dict[str, Any]]) -> None:
+    """The README's picture."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.5, 4), layout="constrained")
+    axes = figure.subplots()
+    for algo in ("DDPG", "TRPO", "ARS"):
+        if runs := results.get(f"{algo.lower()}_halfcheetah"):
+            steps, returns = aligned([np.array(run["curve"], float) for run in runs.values()])
+            seeds = "one seed" if len(runs) == 1 else f"mean and range of {len(runs)} seeds"
+            axes.plot(steps / 1e6, np.nanmean(returns, axis=0), label=f"{algo}, {seeds}")
+            band = np.nanmin(returns, axis=0), np.nanmax(returns, axis=0)
+            axes.fill_between(steps / 1e6, *band, alpha=0.2, linewidth=0)
+    if axes.lines:
+        axes.set(title="HalfCheetah-v5", xlabel="Million steps", ylabel="Return in training")
+        axes.grid(alpha=0.3)
+        axes.legend(frameon=False)
+        figure.savefig(Path(_RESULTS.value).with_name("curve.png"), dpi=120)
+
+
 def main(argv: list[str]) -> None:
     os.sched_setaffinity(0, {CORE.value})
     for preset in argv[1:] or TARGETS:
@@ -114,6 +133,7 @@ def main(argv: list[str]) -> None:
                 results.setdefault(preset, {})[seed] = score
     with shared_results() as results:
         report(results)
+        draw_halfcheetah(results)
 
 
 if __name__ == "__main__":
