@@ -10,6 +10,7 @@ from unittest import mock
 from absl.testing import absltest
 
 import rlkit
+from rlkit.workers.cluster import node_rota
 from tests.processes import ROOT
 
 # With a PID namespace too, no process of Ray's can outlast the test.
@@ -42,8 +43,16 @@ class RayTest(absltest.TestCase):
         )
         self.assertEqual(done.returncode, 0, done.stderr[-4000:])
         expected = ["refused True False"] * 2 + ["ARS equal; deaths 0", "DeepCFR equal; deaths 0"]
-        self.assertContainsSubsequence(done.stdout.splitlines(), [*expected, "nodes 2"])
+        self.assertContainsSubsequence(done.stdout.splitlines(), expected)
         self.assertRegex(done.stdout, "PPO equal; deaths [1-9]")
+
+    def test_workers_go_to_live_nodes_in_proportion_to_their_cpus(self):
+        def node(name, cpus, alive=True):
+            return {"NodeID": name, "Alive": alive, "Resources": {"CPU": cpus} if cpus else {}}
+
+        nodes = [node("head", 0), node("a", 4.0), node("b", 2.0), node("lost", 8.0, alive=False)]
+        self.assertEqual(node_rota(nodes), ["a", "b", "a", "a", "b", "a"])
+        self.assertEqual(node_rota([node("head", 0), node("lost", 1.0, alive=False)]), ["head"])
 
     def test_missing_extra_is_named(self):
         with (

@@ -1,22 +1,32 @@
 """A worker as an actor on a Ray cluster that the user has started."""
 
 import contextlib
+import itertools
 import logging
+import math
+import os
 import socket
 import urllib.parse
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rlkit.errors import ConfigError, WorkerError, missing_extra
 from rlkit.workers.messages import Server, WorkerDied
 
 _connected_to: str | None = None
+_turns = itertools.count(os.getpid())  # So that the runs of a sweep do not all start at one node.
 
 
 class RayWorker:
     def __init__(self, address: str) -> None:
         self._ray = _connect(address)
-        # No CPU is reserved, so that the workers of a lost node fit on those that are left.
-        self._actor = self._ray.remote(Server).options(scheduling_strategy="SPREAD").remote()
+        # Ray's "SPREAD" may put all on one node. No CPU is reserved and the choice is soft, so
+        # that the workers of a lost node fit on those that are left.
+        rota = node_rota(self._ray.nodes())
+        place = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
+            rota[next(_turns) % len(rota)], soft=True
+        )
+        self._actor = self._ray.remote(Server).options(scheduling_strategy=place).remote()
         self._reply: Any = None
 
     def send(self, request: bytes, seconds: float) -> None:
@@ -35,6 +45,17 @@ class RayWorker:
         if self._ray.is_initialized():  # Otherwise, kill() would start a cluster.
             with contextlib.suppress(ValueError, self._ray.exceptions.RayError):
                 self._ray.kill(self._actor)
+
+
+def node_rota(nodes: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Lists each live node once for each of its CPUs, mixed evenly. Workers take them in turn."""
+    cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in nodes if node["Alive"]}
+    turns = [
+        ((cpu + 0.5) / math.ceil(count), node)
+        for node, count in cpus.items()
+        for cpu in range(math.ceil(count))
+    ]
+    return [node for _, node in sorted(turns)] or sorted(cpus)
 
 
 def check_address(address: str) -> None:
@@ -59,6 +80,7 @@ def _connect(address: str) -> Any:
     global _connected_to
     try:
         import ray
+        import ray.util.scheduling_strategies
     except ImportError:
         raise WorkerError(missing_extra("ray_address", "ray")) from None
     if ray.is_initialized():
