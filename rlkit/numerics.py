@@ -8,13 +8,15 @@ import numpy as np
 from rlkit.errors import DivergenceError
 from rlkit.storage import Array
 
+FEW = 12  # On this many numbers at most, Python's arithmetic is quicker than NumPy's calls.
 _MAX_TILED = 8192
 
 
 def all_finite(values: Array) -> bool:
-    # On small arrays a dot product takes a third of the time of isfinite().all(). It can
-    # overflow on finite values, so only its "yes" is final.
-    return math.isfinite(np.vdot(values, values)) or bool(np.isfinite(values).all())
+    # On small arrays a sum takes a fraction of the time of isfinite().all(). It can overflow on
+    # finite values, so only its "yes" is final.
+    total = sum(values.ravel().tolist()) if values.size <= FEW else np.vdot(values, values)
+    return math.isfinite(total) or bool(np.isfinite(values).all())
 
 
 def tiled(constants: Array, rows: int) -> Array:

@@ -10,6 +10,7 @@ from rlkit.errors import ConfigError, Error, brief
 from rlkit.policies.flat import FlatPolicy, sampling_noise
 from rlkit.policies.forward import Encoder, Forward
 from rlkit.policies.normalizer import Scaling
+from rlkit.policies.shortcut import Shortcut
 from rlkit.spaces import Interface
 from rlkit.storage import Array, PathLike, State
 
@@ -23,6 +24,7 @@ class Policy:
 
     def __init__(self, flat: FlatPolicy) -> None:
         self._flat = flat
+        self._shortcut = Shortcut(flat)
         self._no_state = np.zeros((1, 0), np.float32)
 
     @property
@@ -101,6 +103,8 @@ class Policy:
     def _act(
         self, observation: Any, state: Array, rng: np.random.Generator | None
     ) -> tuple[Any, Array]:
+        if rng is None and (action := self._shortcut.act(observation)) is not None:
+            return action, state
         interface = self._flat.interface
         actions, state = self._choose(interface.observations.pack_one(observation), state, rng)
         return interface.actions.decode(actions)[0], state

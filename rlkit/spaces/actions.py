@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.errors import DivergenceError
-from rlkit.numerics import all_finite, tiled
+from rlkit.numerics import FEW, all_finite, tiled
 from rlkit.spaces.tree import Leaf, SpaceTree
 from rlkit.storage import Array
 
@@ -51,6 +51,8 @@ class ActionLayout:
             (columns, BoxDecoder(leaf) if leaf.kind == "Box" else ChoiceDecoder(leaf))
             for leaf, columns in zip(tree.leaves, self.columns, strict=True)
         ]
+        is_sole = tree.nesting == 0 and tree.leaves[0].kind in ("Box", "Discrete")
+        self._sole_decoder = self.decoders[0][1] if is_sole else None
 
     def best_choices(self, outputs: Array, legal: Array | None) -> Array:
         """Turns a network's outputs into flat rows: each choice takes its largest legal logit."""
@@ -69,6 +71,12 @@ class ActionLayout:
             options = logits[:, group.logits].reshape(len(rows), group.count, group.options)
             choices[:, group.choices] = options.argmax(axis=2)
         return rows
+
+    def best_action(self, outputs: Array) -> Any:
+        """`best_choices` with no mask, then `decode`, for one row of finite outputs."""
+        if self._sole_decoder is not None:
+            return self._sole_decoder.best(outputs)
+        return self.decode(self.best_choices(outputs[None], None))[0]
 
     def decode_batch(self, rows: Array) -> Any:
         """Returns the actions nested as Gymnasium's vector envs take them."""
@@ -128,6 +136,9 @@ class BoxDecoder:
         self.centre = np.where(leaf.bounded(), low / 2 + high / 2, np.clip(0.0, low, high))
         self.low, self.high = low, high
         self._sized: tuple[int, list[Array]] = (-1, [])
+        self._components = None
+        if not self.rounds and len(leaf.shape) == 1 and leaf.size <= FEW:
+            self._components = np.stack([self.scale, self.centre, low, high], axis=1).tolist()
 
     def __call__(self, rows: Array) -> Array:
         if (sized := self._sized)[0] != len(rows):
@@ -144,7 +155,17 @@ class BoxDecoder:
         return values if len(self._shape) == 1 else values.reshape(len(rows), *self._shape)
 
     def each(self, rows: Array) -> list[Any]:
-        return _listed(self(rows))
+        return [self.best(rows[0])] if len(rows) == 1 else _listed(self(rows))
+
+    def best(self, row: Array) -> Any:
+        """Decodes one row. Python's floats are float64, so the bits are the same."""
+        if self._components is None:
+            return self(row[None])[0, ...]
+        values = row.tolist()
+        for index, (scale, centre, low, high) in enumerate(self._components):
+            value = values[index] * scale + centre
+            values[index] = low if value < low else high if value > high else value
+        return np.array(values, self._dtype)
 
 
 class ChoiceDecoder:
@@ -171,3 +192,8 @@ class ChoiceDecoder:
             return [self._members[index] for index in rows.ravel().tolist()]
         except KeyError:
             return list(self(rows))
+
+    def best(self, logits: Array) -> Any:
+        """The member of a Discrete whose logit is the largest."""
+        index = int(logits.argmax())
+        return self._members[index] if index < _MAX_LISTED else self(np.array([[index]]))[0]

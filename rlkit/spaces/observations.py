@@ -52,7 +52,8 @@ class ObservationLayout:
         only = tree.leaves[0]
         is_plain = tree.nesting == 0 and only.kind == "Box" and len(only.shape) == 1
         self._plain_form = (only.shape, only.dtype) if is_plain else None
-        self._record_form = (only.shape, precision) if is_plain else None
+        # The shape and dtype of an observation that is a record as it stands.
+        self.record_form = (only.shape, precision) if is_plain else None
 
     def placed_leaves(self) -> list[tuple[Leaf, slice]]:
         return list(zip(self.tree.leaves, self.columns, strict=True))
@@ -100,7 +101,7 @@ class ObservationLayout:
     def pack_one(self, observation: Any) -> Array:
         """The same as `pack([observation])`. For a plain Box, it copies nothing."""
         is_plain = type(observation) is np.ndarray and observation.flags.c_contiguous
-        if is_plain and (observation.shape, observation.dtype) == self._record_form:
+        if is_plain and (observation.shape, observation.dtype) == self.record_form:
             self.check_finite(observation)
             return np.frombuffer(observation, self.record)
         return self.pack([observation])
