@@ -104,21 +104,24 @@ class MathematicsTest(parameterized.TestCase):
 
 
 class DenseTest(parameterized.TestCase):
-    @parameterized.product(
-        [{"rows": 7, "barriers": 1}, {"rows": 40, "barriers": 6}], use_bias=[True, False]
+    @parameterized.parameters(
+        (*batch, *shape)
+        for batch in ((7, True), (40, True), (40, False))
+        for shape in ((5, 3, False), (5, 3, True), (3, 1, True))
     )
-    def test_compiled_layers_follow_the_formula(self, rows, barriers, use_bias):
-        """Few rows stay rows, and many become columns. The last layer is a narrow one."""
+    def test_compiled_layers_follow_the_formula(self, rows, trainable, fan_in, outs, use_bias):
+        """Many rows become columns if the layers learn. Few inputs are summed term by term."""
         rng, layers = np.random.default_rng(0), []
-        for width, units, activation in ((5, 16, "tanh"), (16, 3, None)):
+        for width, units, activation in ((fan_in, 16, "tanh"), (16, outs, None)):
             layers.append(keras.layers.Dense(units, activation, use_bias, dtype="float32"))
             layers[-1].build((None, width))
             layers[-1].set_weights([rng.normal(0, 0.4, w.shape) for w in layers[-1].weights])
-        inputs, weights = (rng.standard_normal((rows, width), np.float32) for width in (5, 3))
+            layers[-1].trainable = trainable
+        inputs, weights = (rng.standard_normal((rows, n), np.float32) for n in (fan_in, outs))
 
         def outputs_and_gradients(inputs):
             with tf.GradientTape() as tape:
-                tape.watch(inputs)
+                tape.watch([inputs, *(w.value for layer in layers for w in layer.weights)])
                 outputs = apply_layers(layers, inputs)
                 loss = tf.reduce_sum(outputs * weights)
             return outputs, *tape.gradient(loss, [inputs, *layers[0].weights, *layers[1].weights])
@@ -134,7 +137,9 @@ class DenseTest(parameterized.TestCase):
         for actual, wanted in zip(step(inputs), expected, strict=True):
             np.testing.assert_allclose(actual, wanted, atol=2e-5)
         program = step.experimental_get_compiler_ir(tf.constant(inputs))()
-        self.assertEqual(program.count(" opt-barrier("), barriers)
+        as_columns = f"f32[16,{rows}]{{1,0}} tanh(" in program
+        self.assertEqual(as_columns, trainable and rows > 16)
+        self.assertIn(" opt-barrier(", program)
 
 
 class FixedShapesTest(parameterized.TestCase):

@@ -2,7 +2,7 @@
 
 XLA has a quick routine only for a left operand that is not transposed. A layer that learns needs a
 transposed copy of its inputs, or else of its kernel if examples are kept as columns. The smaller
-is copied.
+is copied. A frozen layer needs neither.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from typing import Any
 from rlkit.networks.backend import tf, xla_ops
 
 _NARROW = 16  # With fewer units, the quick routine does not repay a copy of the inputs.
+_FEW_TERMS = 4  # A sum of no more terms is quicker written out, as it fuses with the activation.
 
 
 def apply_layers(layers: Sequence[Any], rows: Any) -> Any:
@@ -19,52 +20,74 @@ def apply_layers(layers: Sequence[Any], rows: Any) -> Any:
         for layer in layers:
             rows = layer(rows)
         return rows
-    as_columns = bool(layers) and all(rows.shape[0] > max(layer.kernel.shape) for layer in layers)
+    as_columns = bool(layers) and all(
+        layer.trainable and rows.shape[0] > max(layer.kernel.shape) for layer in layers
+    )
     x = _operand_transposed(rows) if as_columns else rows
     for layer in layers:
         kernel = tf.convert_to_tensor(layer.kernel)
-        if as_columns:
-            x = _product_of_columns(x, kernel)
-        else:
-            x = tf.matmul(x, kernel) if layer.units < _NARROW else _product_of_rows(x, kernel)
+        x = _product_of_columns(x, kernel) if as_columns else _product_of_rows(x, kernel)
         if layer.use_bias:
-            x += tf.expand_dims(layer.bias, int(as_columns))
+            bias = tf.convert_to_tensor(layer.bias)
+            x = _added_to_columns(x, bias) if as_columns else x + bias
         x = layer.activation(x)
     return _result_transposed(x) if as_columns else x
 
 
 @tf.custom_gradient
 def _product_of_rows(rows: Any, kernel: Any) -> Any:
+    fan_in, units = kernel.shape
+
     def backward(cotangent: Any) -> tuple[Any, Any]:
         of_rows = tf.matmul(cotangent, kernel, transpose_b=True)
+        if units < _NARROW:
+            return of_rows, tf.matmul(rows, cotangent, transpose_a=True)
         return of_rows, tf.matmul(_operand_transposed(rows), cotangent)
 
+    if 0 < fan_in <= _FEW_TERMS:
+        return tf.add_n([rows[:, i, None] * kernel[i] for i in range(fan_in)]), backward
     return tf.matmul(rows, kernel), backward
 
 
 @tf.custom_gradient
 def _product_of_columns(columns: Any, kernel: Any) -> Any:
+    fan_in, units = kernel.shape
+
     def backward(cotangent: Any) -> tuple[Any, Any]:
+        if units == 1:  # Or XLA would compute the cotangent again for each input.
+            cotangent = _fenced(cotangent)
         of_kernel = tf.matmul(columns, cotangent, transpose_b=True)
         return tf.matmul(kernel, cotangent), of_kernel
 
+    if 0 < fan_in <= _FEW_TERMS:
+        return tf.add_n([kernel[i, :, None] * columns[i] for i in range(fan_in)]), backward
     return tf.matmul(_operand_transposed(kernel), columns), backward
+
+
+@tf.custom_gradient
+def _added_to_columns(columns: Any, bias: Any) -> Any:
+    """The gradient sums by a product with ones, which is quicker than XLA's reduction."""
+    ones = _fenced(tf.ones(columns.shape[1]))
+    return columns + bias[:, None], lambda cotangent: (cotangent, tf.linalg.matvec(cotangent, ones))
 
 
 @tf.custom_gradient
 def _operand_transposed(matrix: Any) -> Any:
     """A transposition that XLA does not fold into the product that follows."""
-    return _fenced(tf.transpose(matrix)), lambda cotangent: _result_transposed(cotangent)
+    transposed = tf.transpose(matrix)
+    fenced = transposed if 1 in matrix.shape else _fenced(transposed)
+    return fenced, lambda cotangent: _result_transposed(cotangent)
 
 
 @tf.custom_gradient
 def _result_transposed(matrix: Any) -> Any:
     """A transposition that XLA does not fold into the product before it."""
-    return tf.transpose(_fenced(matrix)), lambda cotangent: _operand_transposed(cotangent)
+    fenced = matrix if 1 in matrix.shape else _fenced(matrix)
+    return tf.transpose(fenced), lambda cotangent: _operand_transposed(cotangent)
 
 
-def _fenced(matrix: Any) -> Any:
-    if 1 in matrix.shape:
-        return matrix
-    (flat,) = xla_ops.optimization_barrier(tf.reshape(matrix, (-1,)))
-    return tf.reshape(flat, matrix.shape)
+@tf.custom_gradient
+def _fenced(array: Any) -> Any:
+    """The same numbers, which XLA does not merge with what made them."""
+    (flat,) = xla_ops.optimization_barrier(tf.reshape(array, (-1,)))
+    return tf.reshape(flat, array.shape), lambda cotangent: cotangent
