@@ -8,6 +8,7 @@ import numpy as np
 
 import rlkit
 from rlkit.networks.backend import tf
+from rlkit.networks.packing import PackedNetwork
 
 _ON_POLICY = {"hidden_sizes": (8,), "num_envs": 2, "rollout_steps": 16}
 _OFF_POLICY = {
@@ -73,8 +74,19 @@ def flat_weights(model):
 
 
 def actor_of(agent):
-    """The Keras `Network` that acts."""
+    """The `Network` that acts, or its `PackedNetwork`."""
     return getattr(agent._actor, "network", agent._actor)
+
+
+@contextlib.contextmanager
+def editing(network):
+    """Yields the Keras layers of a network, packed or not, whose weights may then be assigned."""
+    if isinstance(network, PackedNetwork):
+        network.pack.scatter()
+        yield network._network
+        network.pack.gather()
+    else:
+        yield network
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from gymnasium import spaces
 import rlkit
 from rlkit.networks.backend import tf
 from tests import agents
-from tests.agents import ANY_ACTION, ENV_ALGORITHMS, OFF_POLICY, actor_of, iterate, tiny
+from tests.agents import ANY_ACTION, ENV_ALGORITHMS, OFF_POLICY, actor_of, editing, iterate, tiny
 from tests.envs import Scripted, box, clock, nested_space, scripted
 
 _LARGEST = np.finfo(np.float32).max
@@ -40,8 +40,9 @@ EVERY_OBSERVATION = spaces.Dict(
 
 def inflate(agent, factor=1e6):
     rng = np.random.default_rng(0)
-    for variable in actor_of(agent).head.variables:
-        variable.assign(factor * rng.normal(size=variable.shape))
+    with editing(actor_of(agent)) as actor:
+        for variable in actor.head.variables:
+            variable.assign(factor * rng.normal(size=variable.shape))
     agent._policy = None
 
 
@@ -56,7 +57,8 @@ class CompiledTest(parameterized.TestCase):
 
         env = scripted(EVERY_OBSERVATION, action_space, observe=observe)
         agent = tiny(algo, env)
-        self.assertEqual((actor_of(agent).hidden or [actor_of(agent).head])[0].kernel.shape[0], 37)
+        actor = actor_of(agent).snapshot()
+        self.assertLen((*actor.hidden, actor.head)[0].kernel, 37)
         iterate(agent, 2)
         inflate(agent)
         iterate(agent)
@@ -77,7 +79,7 @@ class CompiledTest(parameterized.TestCase):
             space, observation = spaces.Tuple(parts), values
         env = scripted(space, observe=lambda env: observation, reward=lambda *_: 0, length=None)
         agent = tiny(algo, env, hidden_sizes=(4,))
-        self.assertEqual(actor_of(agent).hidden[0].kernel.shape[0], 82)
+        self.assertLen(actor_of(agent).snapshot().hidden[0].kernel, 82)
         for row in iterate(agent, 3):
             self.assertTrue(np.isfinite(list(row.values())).all(), row)
         report = rlkit.evaluate(agent.policy, env, 1)
@@ -240,9 +242,9 @@ class EagerTest(parameterized.TestCase):
             algo, scripted(space), hidden_sizes=(), **({} if algo == "ARS" else {"encoder": "flat"})
         )
         iterate(agent)
-        head = actor_of(agent).head
-        head.kernel.assign([[0], [0.5], [0], [0], [0]])
-        head.bias.assign([0])
+        with editing(actor_of(agent)) as actor:
+            actor.head.kernel.assign([[0], [0.5], [0], [0], [0]])
+            actor.head.bias.assign([0])
         agent._policy = None
         expected = np.tanh(0.1) if algo in OFF_POLICY else 0.1
         served = agent.policy.act({"image": np.full((2, 2, 1), 51, np.uint8), "speed": [0]})

@@ -47,8 +47,8 @@ class ConfigTest(parameterized.TestCase):
         agent = rlkit.DDPG(
             "Pendulum-v1", rlkit.DDPGConfig(hidden_sizes=(5,)), critic_hidden_sizes=()
         )
-        self.assertEqual([layer.units for layer in agent._actor.network.hidden], [5])
-        self.assertEmpty(agent._critic.network.hidden)
+        self.assertEqual([len(layer.bias) for layer in agent._actor.network.snapshot().hidden], [5])
+        self.assertEmpty(agent._critic.network.snapshot().hidden)
 
     @parameterized.parameters("utf-8", "utf-8-sig", "utf-16")
     def test_file_beats_defaults_and_overrides_beat_it(self, encoding):

@@ -15,7 +15,7 @@ from rlkit.export.policy_graph import PolicyGraph
 from rlkit.games.best_response import ListedGame
 from rlkit.networks.backend import keras, tf
 from tests import processes
-from tests.agents import actor_of, eagerly, iterate, tiny
+from tests.agents import actor_of, eagerly, editing, iterate, tiny
 from tests.envs import box, nested_space, scripted
 from tests.games import Move, TreeGame
 from tests.test_cli import rlkit as command
@@ -66,8 +66,8 @@ def lively_policy(algo, env, options, iterations=1):
     with eagerly():
         agent, rng = tiny(algo, env, **options), np.random.default_rng(0)
         iterate(agent, iterations)
-    kernel = actor_of(agent).head.kernel
-    kernel.assign(rng.standard_normal(kernel.shape) / 2)
+    with editing(actor_of(agent)) as actor:
+        actor.head.kernel.assign(rng.standard_normal(actor.head.kernel.shape) / 2)
     return agent._make_policy()
 
 

@@ -1,17 +1,21 @@
+from unittest import mock
+
 import numpy as np
 from absl.testing import parameterized
 from gymnasium import spaces
 
 import rlkit
 from rlkit.networks.backend import tf
-from tests.agents import OFF_POLICY, eagerly, flat_weights, iterate, tiny
+from rlkit.networks.encoders import EncoderFactory
+from tests.agents import OFF_POLICY, eagerly, editing, flat_weights, iterate, tiny, weights_of
 from tests.envs import box, scripted
 
 
 def layers_of(network):
+    forward = network.snapshot()
     return [
-        (layer.kernel.numpy().astype(float), layer.bias.numpy().astype(float))
-        for layer in (*network.hidden, network.head)
+        (layer.kernel.astype(float), layer.bias.astype(float))
+        for layer in (*forward.hidden, forward.head)
     ]
 
 
@@ -73,7 +77,8 @@ class DDPGTest(parameterized.TestCase):
     def test_critic_descends_on_the_error_against_the_targets(self):
         agent = tiny("DDPG", steps_per_update=4, critic_optimizer="sgd", critic_learning_rate=0.1)
         for learner in (agent._actor, agent._critic):
-            learner.target.initialize(np.random.default_rng(5))
+            with editing(learner.target) as target:
+                target.initialize(np.random.default_rng(5))
         batches, before = random_batches(), flat_weights(agent._critic.network)
         batch = {name: array[0] for name, array in batches.items()}
         next_actions = np.tanh(run(layers_of(agent._actor.target), batch["next_vector"], "relu")[0])
@@ -133,6 +138,32 @@ class TD3Test(parameterized.TestCase):
         self.assertAlmostEqual(np.std(noise), 0.2, delta=0.01)
 
 
+class PackingTest(parameterized.TestCase):
+    @parameterized.parameters(
+        ("adam", {"weight_decay": 0.1, "global_clipnorm": 0.01}),
+        ("adagrad", {}),
+        ("rmsprop", {}),
+        ("rmsprop", {"momentum": 0.5}),
+        ("sgd", {}),
+        ("sgd", {"momentum": 0.5}),
+    )
+    def test_one_vector_learns_and_is_stored_as_the_layers_would_be(self, optimizer, options):
+        settings = {"steps_per_update": 8, "optimizer": optimizer, "optimizer_options": options}
+        packed, restored = tiny("TD3", **settings), tiny("TD3", seed=1, **settings)
+        with mock.patch.multiple(EncoderFactory, is_used=True, make=mock.Mock(return_value=None)):
+            by_layer = tiny("TD3", **settings)
+        self.assertEqual((bool(packed._actor.packs), bool(by_layer._actor.packs)), (True, False))
+        with eagerly():
+            for agent in (packed, by_layer):
+                agent._train_step(random_batches(steps=2))
+            restored._stateful_parts()["variables"].set_state({"values": weights_of(by_layer)})
+            for agent in (packed, by_layer, restored):
+                agent._train_step(random_batches(steps=2))
+        for agent in (packed, restored):
+            for actual, wanted in zip(weights_of(agent), weights_of(by_layer), strict=True):
+                np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-7, strict=True)
+
+
 class ExplorationTest(parameterized.TestCase):
     @parameterized.product(algo=OFF_POLICY, noise=("gaussian", "ou"))
     def test_all_parts_share_one_unit_and_noise_scales_with_width(self, algo, noise):
@@ -159,7 +190,8 @@ class ExplorationTest(parameterized.TestCase):
         np.testing.assert_allclose(stored[:2000].std(axis=0), 1 / np.sqrt(3), rtol=0.05)
         np.testing.assert_allclose(executed[2000:].std(axis=0), [0.5, 0.002], rtol=0.1)
         self.assertLess(abs(np.corrcoef(executed[2000:].T)[0, 1]), 0.1)
-        agent._actor.target.head.bias.assign([50, -50])
+        with editing(agent._actor.target) as target:
+            target.head.bias.assign([50, -50])
         self.assertEqual(
             agent._actor.target({"vector": tf.zeros((1, 2))}).numpy().tolist(), [[1, -1]]
         )

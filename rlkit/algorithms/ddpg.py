@@ -22,8 +22,8 @@ from rlkit.networks.backend import tf
 from rlkit.networks.deterministic import DeterministicConfig, Learner, q_values
 from rlkit.networks.encoders import Builder, EncoderFactory, encoder_name
 from rlkit.networks.network import observed, require_finite_weights
+from rlkit.networks.packing import PackedState
 from rlkit.networks.steps import compiled, mean_of_updates, mean_over_steps, with_fixed_shapes
-from rlkit.networks.variables import VariableState
 from rlkit.policies.flat import FlatPolicy
 from rlkit.policies.policy import Policy
 from rlkit.storage import Stateful
@@ -101,5 +101,5 @@ class DDPG(Agent[DDPGConfig, Policy]):
         return Policy(self._flat_policy())
 
     def _stateful_parts(self) -> dict[str, Stateful]:
-        variables = VariableState(self._actor, self._critic)
+        variables = PackedState(self._actor, self._critic)
         return {"collector": self._collector, "data": self._data, "variables": variables}

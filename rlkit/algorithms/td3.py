@@ -26,8 +26,8 @@ from rlkit.networks.backend import tf
 from rlkit.networks.deterministic import DeterministicConfig, Learner, q_values
 from rlkit.networks.encoders import Builder, EncoderFactory, encoder_name
 from rlkit.networks.network import observed, require_finite_weights
+from rlkit.networks.packing import PackedState
 from rlkit.networks.steps import compiled, mean_of_updates, mean_over_steps, with_fixed_shapes
-from rlkit.networks.variables import VariableState
 from rlkit.policies.flat import FlatPolicy
 from rlkit.policies.policy import Policy
 from rlkit.storage import Array, Stateful
@@ -120,5 +120,5 @@ class TD3(Agent[TD3Config, Policy]):
         return Policy(self._flat_policy())
 
     def _stateful_parts(self) -> dict[str, Stateful]:
-        variables = VariableState(self._actor, *self._critics)
+        variables = PackedState(self._actor, *self._critics)
         return {"collector": self._collector, "data": self._data, "variables": variables}

@@ -12,6 +12,7 @@ from rlkit.networks.encoders import EncoderFactory
 from rlkit.networks.initializers import FORMS, parse_initializer
 from rlkit.networks.network import Architecture, Network, observed
 from rlkit.networks.optimizers import OPTIMIZERS, checked_options, make_optimizer
+from rlkit.networks.packing import PackedNetwork, optimizer_packs
 from rlkit.networks.settings import ActorCriticConfig, for_role
 from rlkit.networks.steps import minimize
 from rlkit.networks.variables import copy_weights, move_towards
@@ -72,7 +73,7 @@ class Learner:
         is_actor, actions = role == "actor", interface.actions.width
         shape = ("hidden_sizes", "activation", "weight_init", "bias_init")
         architecture = Architecture(squash=is_actor, **{n: config.of(role, n) for n in shape})
-        self.network, self.target = (
+        network, target = (
             Network(
                 name,
                 architecture,
@@ -83,20 +84,21 @@ class Learner:
             )
             for name in (role, f"target_{role}")
         )
-        self.network.initialize(seeding.stream(seed, role, twin))
-        copy_weights(self.target, self.network)
-        self.optimizer = make_optimizer(
-            self.network.trainable_variables,
-            *(
-                config.of(role, name)
-                for name in ("learning_rate", "optimizer", "optimizer_options")
-            ),
-        )
+        network.initialize(seeding.stream(seed, role, twin))
+        copy_weights(target, network)
+        settings = [config.of(role, n) for n in ("learning_rate", "optimizer", "optimizer_options")]
+        optimizer = make_optimizer(network.trainable_variables, *settings)
+        self.variables = [*network.variables, *target.variables, *optimizer.variables]
+        self.network: Network | PackedNetwork = network
+        self.target: Network | PackedNetwork = target
+        self.optimizer, self.packs = optimizer, []
+        if not encoders.is_used:  # An encoder's weights may have constraints, or other dtypes.
+            self.network, self.target = PackedNetwork(network), PackedNetwork(target)
+            target.trainable = False
+            self.optimizer = make_optimizer(self.network.trainable_variables, *settings)
+            slots = optimizer_packs(self.optimizer, optimizer)
+            self.packs = [self.network.pack, self.target.pack, *slots]
         self._target_rate = config.target_rate
-
-    @property
-    def variables(self) -> list[Any]:
-        return [*self.network.variables, *self.target.variables, *self.optimizer.variables]
 
     def minimize(self, loss_of: Callable[[], Any]) -> Any:
         return minimize(self.optimizer, self.network.trainable_variables, loss_of)
@@ -113,6 +115,8 @@ class Learner:
         move_towards(self.target, self.network, self._target_rate)
 
 
-def q_values(critic: Network, batch: Mapping[str, Any], actions: Any, prefix: str = "") -> Any:
+def q_values(
+    critic: Network | PackedNetwork, batch: Mapping[str, Any], actions: Any, prefix: str = ""
+) -> Any:
     """Q of the batch's observations, or with the prefix "next_" of those that followed."""
     return critic({**observed(batch, prefix), "actions": actions})[:, 0]
