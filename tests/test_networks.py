@@ -177,7 +177,8 @@ class BackendTest(parameterized.TestCase):
         program = (
             "import os; os.environ.pop('KERAS_BACKEND', None)\n"
             "from tests.agents import *\n"
-            "iterate(tiny('PPO')); iterate(tiny('DeepCFR'))"
+            "iterate(tiny('PPO')); iterate(tiny('DeepCFR'))\n"
+            "import gc; assert gc.isenabled()"
         )
         result = self.run_python(program, KERAS_HOME=home.full_path)
         self.assertEqual((result.returncode, result.stderr), (0, ""))

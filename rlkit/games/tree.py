@@ -1,12 +1,11 @@
 """The part of a game's tree that has been visited, in arrays, and validated as it grows."""
 
-import contextlib
-import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from rlkit import garbage
 from rlkit.errors import GameError, brief
 from rlkit.games.protocol import Game, GameState, missing_methods
 from rlkit.games.reading import Breach, pack_actions, pack_chances, pack_payoffs, pack_tensors
@@ -93,7 +92,7 @@ class GameTree:
         if len(unknown):
             new, first = np.unique(edges[unknown], return_index=True)
             try:
-                with _garbage_collection_paused():
+                with garbage.collection_paused():
                     for start in range(0, len(new), _BLOCK):
                         block = slice(start, start + _BLOCK)
                         self._follow(new[block], parents[unknown[first[block]]].tolist())
@@ -234,15 +233,3 @@ class GameTree:
         self.nodes["first_edge"][nodes] = self.edges.size + np.cumsum(counts) - counts
         self.nodes["edge_count"][nodes] = counts
         self.edges.extend(len(actions), action=actions, probability=probabilities, child=0)
-
-
-@contextlib.contextmanager
-def _garbage_collection_paused() -> Iterator[None]:
-    """Each few hundred new objects would start a search for cycles, of TensorFlow's objects too."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

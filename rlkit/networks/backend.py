@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 
+from rlkit import garbage
 from rlkit.errors import Error
 from rlkit.native_log import native_log_held_back
 
@@ -27,7 +28,7 @@ if "keras" not in sys.modules:
 _is_quiet = "TF_CPP_MIN_LOG_LEVEL" not in os.environ and "tensorflow" not in sys.modules
 if _is_quiet:
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-with native_log_held_back() if _is_quiet else contextlib.nullcontext():
+with native_log_held_back() if _is_quiet else contextlib.nullcontext(), garbage.collection_paused():
     import keras
     import tensorflow as tf
     from tensorflow.compiler.tf2xla.python import xla as xla_ops
