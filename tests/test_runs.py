@@ -39,6 +39,8 @@ class RepeatTest(parameterized.TestCase):
     )
     def test_result_depends_on_the_seed_alone(self, algo, overrides):
         """Not on how the budget is split, on checkpoints or policies made, or on a reload."""
+        if overrides:  # These add state, which needs no compiler to show.
+            self.enter_context(eagerly())
         folder, unbroken = self.create_tempdir().full_path, tiny(algo, **overrides)
         expected = [unbroken._logged_iteration() for _ in range(4)]
         iterate(tiny(algo, **overrides), 2, out=folder)
