@@ -25,7 +25,7 @@ _SECONDS = flags.DEFINE_float("seconds", 4, "Of each of the three timings.", low
 _ONLY = flags.DEFINE_list("only", [], "Algorithms, if not all.")
 
 # A shared machine changes speed within seconds. Short turns give both sides the same conditions.
-_TURNS = 4
+_TURNS, _LATENCY_TURNS = 4, 41
 _ON_POLICY = {"num_envs": 16, "hidden_sizes": [64, 64]}
 TRPO = _ON_POLICY | {
     "rollout_steps": 256,
@@ -95,6 +95,7 @@ def speed() -> None:
             specs = [(library, algo, env, settings) for library in ("rlkit", peer, "env")]
             asks, rates = rates_in_turn(stack, *specs)
             ours, theirs, bare = map(statistics.median, rates)
+            latencies = [[ask("act", 500) for ask in asks[:2]] for _ in range(_LATENCY_TURNS)]
             print_row(
                 algo,
                 settings.get("hidden_sizes", "linear"),
@@ -103,7 +104,7 @@ def speed() -> None:
                 f"{ours / theirs:.2f}x",
                 f"{ours / bare:.0%} of {bare:,.0f}",
                 listed([ask("peak", 0) for ask in asks[:2]], ".2f") + " GB",
-                listed([ask("act", 300) for ask in asks[:2]], ".1f") + " us",
+                listed(np.median(latencies, axis=0).tolist(), ".1f") + " us",
             )
 
 

@@ -9,7 +9,6 @@ import collections
 import contextlib
 import json
 import os
-import statistics
 import sys
 import time
 import timeit
@@ -128,8 +127,7 @@ def measure(trainer: Any, env_id: str, what: str, amount: float) -> float:
         return time.time()
     if what == "act":
         act, observation = trainer.actor(), gymnasium.make(env_id).reset(seed=0)[0]
-        times = timeit.repeat(lambda: act(observation), number=int(amount), repeat=5)
-        return 1e6 * statistics.median(times) / amount
+        return 1e6 * timeit.timeit(lambda: act(observation), number=int(amount)) / amount
     peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     return int(peak) * 1024 / 1e9
 
