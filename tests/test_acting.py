@@ -15,8 +15,11 @@ from rlkit.policies.flat import FlatPolicy
 from rlkit.policies.forward import ACTIVATIONS, Dense, Forward
 from rlkit.policies.normalizer import Scaling
 from rlkit.policies.policy import Policy
+from rlkit.policies.shortcut import Shortcut
 from rlkit.spaces import ActionLayout, Interface, SpaceTree
 from tests.test_space_properties import leaves_of, nested_spaces, seeds
+
+NO_STATE = np.zeros((1, 0), np.float32)
 
 
 def random_policy(observations, actions, rng, activation="tanh", squash=False):
@@ -67,6 +70,19 @@ class ActingTest(parameterized.TestCase):
         for given_as in (observation, observation.copy(), observation.tolist()):
             self.assertEqual(policy.act(given_as).tobytes(), expected.tobytes())
 
+    @given(nested_spaces, nested_spaces, st.booleans(), seeds)
+    @example(spaces.Box(-9, 9, (4,)), spaces.Box(-1, 1, (2,)), True, 0)
+    @example(spaces.Box(-9, 9, (4,)), spaces.Discrete(3), False, 0)
+    def test_one_record_gives_the_bits_of_the_long_way(self, observations, actions, squash, seed):
+        flat = random_policy(
+            observations, actions, np.random.default_rng(seed), squash=squash
+        )._flat
+        layout = flat.interface.observations
+        records = np.zeros(1, layout.record)
+        records["vector"] = np.random.default_rng(seed).normal(size=layout.vector_width)
+        quick, usual = (each.choose(records, NO_STATE)[0] for each in (Shortcut(flat), flat))
+        self.assertEqual((quick.shape, quick.tobytes()), (usual.shape, usual.tobytes()))
+
     @parameterized.parameters(
         ([0, np.nan, 0], "NaN"), ([np.inf, 0, 0], "inf"), ([0, 0], "shape"), (0, "shape")
     )
@@ -84,6 +100,10 @@ class ActingTest(parameterized.TestCase):
         policy._flat.network.head.bias[1] = value
         with np.errstate(invalid="ignore"), self.assertRaises(DivergenceError):
             policy.act(np.zeros(3, np.float32))
+        with np.errstate(invalid="ignore"), self.assertRaises(DivergenceError):
+            policy._shortcut.choose(
+                np.zeros(1, policy._flat.interface.observations.record), NO_STATE
+            )
 
     @given(st.lists(st.floats(), max_size=2 * FEW))
     @example([1e308, 1e308])

@@ -11,7 +11,8 @@ from rlkit.networks.initializers import parse_initializer
 from rlkit.networks.memory import Memory
 from rlkit.networks.natural_gradient import conjugate_gradient
 from rlkit.networks.network import Architecture, Network
-from rlkit.networks.steps import compiled, with_fixed_shapes
+from rlkit.networks.quick_call import QuickCall
+from rlkit.networks.steps import compiled
 from rlkit.policies.forward import ACTIVATIONS
 
 
@@ -142,19 +143,34 @@ class DenseTest(parameterized.TestCase):
         self.assertIn(" opt-barrier(", program)
 
 
-class FixedShapesTest(parameterized.TestCase):
+class QuickCallTest(parameterized.TestCase):
+    @parameterized.parameters("abcd", "bd")
+    def test_each_array_arrives_whole_whatever_its_size_and_dtype(self, names):
+        forms = {"a": ((2, 3), "f"), "b": ((4,), "B"), "c": ((0, 5), "f"), "d": ((300, 300), "f")}
+        rng = np.random.default_rng(0)
+        weights = {name: rng.integers(5, size=forms[name][0]) for name in names}
+
+        def weigh(arrays):
+            self.assertEqual(arrays["b"].dtype, tf.uint8)
+            return {n: tf.reduce_sum(tf.cast(arrays[n], "float32") * weights[n]) for n in names}
+
+        call = QuickCall(compiled(weigh), xla=True)
+        for _ in range(2):
+            arrays = {n: rng.integers(9, size=forms[n][0]).astype(forms[n][1]) for n in names}
+            self.assertEqual(call(arrays), {n: (arrays[n] * weights[n]).sum() for n in names})
+
     def test_step_is_traced_once_and_still_runs_eagerly_for_debugging(self):
         modes = []
 
         def double(arrays):
             modes.append(tf.executing_eagerly())
-            return 2 * arrays["x"]
+            return {"y": 2 * arrays["x"]}
 
-        call = with_fixed_shapes(compiled(double))
-        results = [float(call({"x": np.float32(x)})) for x in (1, 2)]
+        call = QuickCall(compiled(double), xla=True)
+        results = [float(call({"x": np.float32(x)})["y"]) for x in (1, 2)]
         self.addCleanup(tf.config.run_functions_eagerly, False)
         tf.config.run_functions_eagerly(True)
-        results.append(float(call({"x": np.float32(3)})))
+        results.append(float(call({"x": np.float32(3)})["y"]))
         self.assertEqual((results, modes), ([2, 4, 6], [False, True]))
 
 

@@ -23,7 +23,8 @@ from rlkit.networks.deterministic import DeterministicConfig, Learner, q_values
 from rlkit.networks.encoders import Builder, EncoderFactory, encoder_name
 from rlkit.networks.network import observed, require_finite_weights
 from rlkit.networks.packing import PackedState
-from rlkit.networks.steps import compiled, mean_of_updates, mean_over_steps, with_fixed_shapes
+from rlkit.networks.quick_call import QuickCall
+from rlkit.networks.steps import compiled, mean_of_updates, mean_over_steps
 from rlkit.policies.flat import FlatPolicy
 from rlkit.policies.policy import Policy
 from rlkit.storage import Stateful
@@ -63,7 +64,7 @@ class DDPG(Agent[DDPGConfig, Policy]):
         self._actor = Learner("actor", config, interface, encoders, seed)
         self._critic = Learner("critic", config, interface, encoders, seed)
         self._train_step = compiled(self._update, xla=not encoders.is_used)
-        self._learn_from = with_fixed_shapes(self._train_step)
+        self._learn_from = QuickCall(self._train_step, xla=not encoders.is_used)
 
     def _iterate(self) -> tuple[int, Metrics]:
         due = self._data.explore(self._flat_policy, self._iteration)

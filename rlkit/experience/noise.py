@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from rlkit.policies.flat import FlatPolicy
+from rlkit.policies.shortcut import Shortcut
 from rlkit.storage import Array
 
 _NO_MEMORY = np.zeros((0, 0), np.float32)
@@ -34,7 +35,7 @@ class ActionNoise:
 
     def choose(
         self,
-        policy: FlatPolicy,
+        policy: FlatPolicy | Shortcut,
         observations: Array,
         last: Array,
         normal: Array,

@@ -13,7 +13,9 @@ from rlkit.errors import ConfigError, SpaceError
 from rlkit.experience.collector import Collector, CollectorConfig, as_given
 from rlkit.experience.noise import ActionNoise
 from rlkit.experience.replay import Replay
+from rlkit.experience.rollouts import Choose
 from rlkit.policies.flat import FlatPolicy
+from rlkit.policies.shortcut import Shortcut
 from rlkit.spaces import ActionLayout
 from rlkit.storage import Array, State, copy_into
 
@@ -122,10 +124,12 @@ class OffPolicyData:
             ],
             axis=1,
         )
-        if policy and len(streams) > 1:  # One env is never split among workers.
-            policy = policy.row_by_row()
+        choose: Choose = as_given
+        if policy:  # One env is never split among workers.
+            actor = policy.row_by_row() if len(streams) > 1 else Shortcut(policy)
+            choose = functools.partial(self._noise.choose, actor)
         rollout = self._collector.collect(
-            functools.partial(self._noise.choose, policy) if policy else as_given,
+            choose,
             draws,
             self._last_noise,
             needs_tensorflow=policy is not None and policy.network.encoder is not None,

@@ -65,25 +65,6 @@ def weighted_mean(values: Any, weights: Any) -> Any:
     return tf.reduce_sum(values * weights) / tf.reduce_sum(weights)
 
 
-def with_fixed_shapes(step: Any) -> Callable[[Mapping[str, Any]], Any]:
-    """Returns a quicker way to call a `compiled` step on a dict of arrays whose shapes never vary.
-
-    A `tf.function` takes far longer to convert its arguments and to look up their trace.
-    """
-    trace = None
-
-    def call(arrays: Mapping[str, Any]) -> Any:
-        nonlocal trace
-        tensors = {name: tf.constant(array) for name, array in arrays.items()}
-        if tf.config.functions_run_eagerly():
-            return step(tensors)
-        if trace is None:
-            trace = step.get_concrete_function(tensors)
-        return trace(tensors)
-
-    return call
-
-
 def as_floats(metrics: Mapping[str, Any]) -> dict[str, float]:
     """Reads a train step's results, and raises for one that has diverged."""
     values = {name: float(value) for name, value in metrics.items()}
