@@ -43,13 +43,21 @@ class Hindsight:
         later = buffer.later(rows[chosen], rng.integers(buffer.steps_after(rows[chosen]) + 1))
         return chosen, buffer.vectors("next_observations", later)[:, self._achieved]
 
-    def outcomes(self, reached: Array, goals: Array) -> tuple[Array, Array | None]:
-        """The rewards and terminations of steps to the vectors `reached` [n, steps, width]."""
-        shape = reached.shape[:2]
-        achieved = self._decoded(reached[..., self._achieved].reshape(-1, goals.shape[1]))
-        desired = self._decoded(goals.repeat(shape[1], axis=0))
-        rewards, terminated = self._ask(functools.partial(outcomes, achieved, desired))
-        return rewards.reshape(shape), None if terminated is None else terminated.reshape(shape)
+    def outcomes(
+        self, buffer: ReplayBuffer | Demonstrations, steps: Array, goals: Array
+    ) -> tuple[Array, Array]:
+        """The rewards and terminations of `steps` [n, steps], had they aimed at `goals` [n, width].
+
+        A cost or an end that the real goal does not explain, such as a crash's, stays. Without its
+        penalty, a crash would be the cheapest way out of an episode of negative rewards.
+        """
+        reached, count = buffer.vectors("next_observations", steps), steps.shape[1]
+        real_goals = buffer.vectors("observations", steps)[..., self._desired]
+        both = np.stack([goals[:, None].repeat(count, axis=1), real_goals])
+        (rewards, explained), ends = self._computed(np.stack([reached, reached]), both)
+        rewards += np.minimum(buffer.take("rewards", steps) - explained, 0)
+        terminated = buffer.take("terminated", steps)
+        return rewards, terminated if ends is None else ends[0] | (terminated & ~ends[1])
 
     def set_goals(self, vectors: Array, chosen: Array, goals: Array) -> None:
         vectors[(*(index[:, None] for index in chosen.nonzero()), self._desired)] = goals
@@ -68,7 +76,7 @@ class Hindsight:
         self._is_checked = True
         reached = rollout.observations[1:][goes_on]["vector"]
         goals = rollout.observations[:-1][goes_on]["vector"][:, self._desired]
-        computed, real = self.outcomes(reached[:, None], goals)[0][:, 0], rollout.rewards[goes_on]
+        computed, real = self._computed(reached, goals)[0], rollout.rewards[goes_on]
         if np.mean(differs := ~np.isclose(computed, real, rtol=1e-3, atol=1e-4)) > 0.5:
             warnings.warn(
                 f"compute_reward() gives {computed[differs][0]:g} for a step whose reward was "
@@ -76,6 +84,13 @@ class Hindsight:
                 "that changes rewards must change compute_reward() too.",
                 stacklevel=2,
             )
+
+    def _computed(self, reached: Array, goals: Array) -> tuple[Array, Array | None]:
+        """What the env computes for steps to the vectors `reached`, in their leading shape."""
+        *shape, width = goals.shape
+        pair = (self._decoded(x.reshape(-1, width)) for x in (reached[..., self._achieved], goals))
+        rewards, terminated = self._ask(functools.partial(outcomes, *pair))
+        return rewards.reshape(shape), None if terminated is None else terminated.reshape(shape)
 
     def _decoded(self, goals: Array) -> Goals:
         """Undoes the packing of goals into columns."""

@@ -167,7 +167,27 @@ class EndingWalk(Walk):
         return bool(np.linalg.norm(achieved - desired) < 0.5)  # One answer for a whole batch.
 
 
+class CrashingWalk(EndingWalk):
+    """Its second step pays a bonus, and its fourth is a crash."""
+
+    def step(self, action):
+        observation, reward, *_ = super().step(action)
+        return observation, reward + {2: 7, 4: -5}.get(self.place, 0), self.place == 4, False, {}
+
+
 class HindsightTest(parameterized.TestCase):
+    def test_crash_keeps_its_penalty_and_its_end_under_any_goal(self):
+        agent = tiny("SAC", CrashingWalk, **RAW | _HER)
+        iterate(agent)
+        _, batch = drawn(agent, 500)
+        reached, goals, _ = batch["next_vector"][is_new := batch["vector"][:, 1] != 999].T
+        np.testing.assert_equal(batch["rewards"][is_new], reached - goals - 5 * (reached == 4))
+        np.testing.assert_equal(batch["discounts"][is_new] == 0, reached == goals)
+        hindsight, buffer = agent._experience._hindsight, agent._experience.buffer
+        rewards, ends = hindsight.outcomes(buffer, np.arange(4)[:, None], np.full((4, 1), 9.0))
+        self.assertEqual(rewards[:, 0].tolist(), [-8, -7, -6, -10])
+        self.assertEqual(ends[:, 0].tolist(), [False, False, False, True])
+
     @parameterized.product(env=(Walk, EndingWalk), n=(1, 3))
     def test_goals_come_from_later_in_the_episode_with_their_own_outcomes(self, env, n):
         settings = {"hindsight_goals": 4, "n_step": n, "discount": 0.5, "rollout_steps": 12}
@@ -209,7 +229,7 @@ class HindsightTest(parameterized.TestCase):
                 iterate(agent)
         _, batch = drawn(agent, 50)
         reached, goals = (part.argmax(1) for part in np.split(batch["next_vector"][:, :-1], 2, 1))
-        np.testing.assert_equal(batch["rewards"], reached - goals - (goals == 998))
+        np.testing.assert_equal(batch["rewards"], reached - goals - 1)  # That cost stays.
 
     def test_hindsight_goals_are_not_clipped_to_the_real_ones(self):
         agent = tiny("SAC", Walk, hindsight_goals=4, warmup_steps=99)
