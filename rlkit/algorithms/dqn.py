@@ -47,7 +47,7 @@ class DQNConfig(ReplayConfig):
     batch_size: int = 128
     updates_per_step: float = 0.5
     n_step: int = 3
-    target_rate: float = 0.01
+    target_rate: float = 0.04
     learning_rate: float | Schedule = Schedule("exponential(1e-3, 2e-4, 1e5)")
     epsilon: float | Schedule = setting(
         Schedule("linear(1, 0.05, 10000)"), "Chance of a random action.", at_least=0, at_most=1

@@ -16,7 +16,9 @@ from rlkit.config.schedules import Schedule
 from rlkit.core.errors import ConfigError
 from rlkit.experience.rollouts import Rollouts
 from rlkit.learners.on_policy import OnPolicyConfig, OnPolicyLearner
+from rlkit.learners.settings import common
 from rlkit.networks.backend import tf
+from rlkit.networks.distributions import ActionDistribution
 from rlkit.networks.steps import mean_over_steps, minibatch, regularized, weighted_mean
 from rlkit.policies.policy import Policy
 from rlkit.runs.agent import Agent
@@ -36,6 +38,7 @@ class PPOConfig(OnPolicyConfig):
     shared_value_weight: float = setting(
         0.5, "With share_encoder, the weight of the value loss against the policy's.", above=0
     )
+    collect_ahead: bool = common("collect_ahead", False)
     target_kl: float | None = setting(
         None, "Ends an update early once a minibatch's KL exceeds 1.5 times this.", above=0
     )
@@ -98,7 +101,11 @@ class PPOLearner(OnPolicyLearner):
         return [actor, [x for x in self.critic.trainable_variables if id(x) not in shared]]
 
     def _update(self, batch: Mapping[str, Any], order: Any) -> dict[str, Any]:
-        batch = {**batch, "old_log_probs": self.distribution(batch).log_prob(batch["actions"])}
+        if (parameters := batch.get("acting_parameters")) is None:
+            acting = self.distribution(batch)
+        else:
+            acting = ActionDistribution(self.spec.actions, parameters, batch.get("legal"))
+        batch = {**batch, "old_log_probs": acting.log_prob(batch["actions"])}
         steps_before = tf.identity(self.optimizer.iterations.value)
         metrics = mean_over_steps(
             lambda index: self._gradient_step(minibatch(batch, tf.gather(order, index))),

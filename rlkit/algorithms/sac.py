@@ -43,6 +43,13 @@ class SACConfig(ActorCriticConfig):
     target_entropy: float | None = setting(
         None, "For actions in units of -1 to 1. By default, -1 for each component."
     )
+    policy_delay: int = setting(1, "Steps of the critics for each step of the actor.", at_least=1)
+    pessimism: float = setting(
+        1.0,
+        "1 takes the lower of the two critics' values, and 0 their mean.",
+        at_least=0,
+        at_most=1,
+    )
 
     @classmethod
     def search_space(cls) -> dict[str, Any]:
@@ -61,9 +68,14 @@ def squashed_sample(outputs: Any, normal: Any) -> tuple[Any, Any]:
     return tf.tanh(samples), tf.reduce_sum(log_densities - log_slopes, axis=1)
 
 
-def soft_values(first_q: Any, second_q: Any, log_probs: Any, temperature: Any) -> Any:
+def soft_values(
+    first_q: Any, second_q: Any, log_probs: Any, temperature: Any, pessimism: float = 1.0
+) -> Any:
     """The first three arguments have the shape [batch]."""
-    return tf.minimum(first_q, second_q) - temperature * log_probs
+    q_values = tf.minimum(first_q, second_q)
+    if pessimism < 1:
+        q_values += 0.5 * (1 - pessimism) * tf.abs(first_q - second_q)
+    return q_values - temperature * log_probs
 
 
 class SACLearner(OffPolicyLearner):
@@ -88,29 +100,33 @@ class SACLearner(OffPolicyLearner):
         next_outputs = self.actor.network(observed(batch, "next_"))
         next_actions, log_probs = squashed_sample(next_outputs, batch["next_noise"])
         first, second = (critic.next(batch, next_actions) for critic in self.critics)
-        next_values = soft_values(first, second, log_probs, temperature)
+        next_values = soft_values(first, second, log_probs, temperature, self.config.pessimism)
         metrics = fit_twins(
             self.critics, batch, batch["rewards"] + batch["discounts"] * next_values
         )
-        entropy = self._improve_actor(batch, temperature)
-        if self.config.learn_temperature:
-            self._adapt_temperature(entropy)
+        if (delay := self.config.policy_delay) == 1:
+            self._improve_actor(batch, temperature)
+        else:
+            is_due = self.critics[0].optimizer.iterations.value % delay == 0
+            tf.cond(is_due, lambda: self._improve_actor(batch, temperature), lambda: None)
         for critic in self.critics:
             critic.update_target()
-        return metrics | {"entropy": entropy, "temperature": temperature}
+        return metrics | {"entropy": -tf.reduce_mean(log_probs), "temperature": temperature}
 
-    def _improve_actor(self, batch: Mapping[str, Any], temperature: Any) -> Any:
-        """Returns the entropy before the step."""
+    def _improve_actor(self, batch: Mapping[str, Any], temperature: Any) -> None:
         entropies = []
 
         def loss() -> Any:
             actions, log_probs = squashed_sample(self.actor(batch), batch["noise"])
             entropies.append(-tf.reduce_mean(log_probs))
             first, second = (critic(batch, actions) for critic in self.critics)
-            return -tf.reduce_mean(soft_values(first, second, log_probs, temperature))
+            return -tf.reduce_mean(
+                soft_values(first, second, log_probs, temperature, self.config.pessimism)
+            )
 
         self.actor.minimize(loss)
-        return entropies[0]
+        if self.config.learn_temperature:
+            self._adapt_temperature(entropies[0])
 
     def _adapt_temperature(self, entropy: Any) -> None:
         target, variable = self.config.target_entropy, self.log_temperature

@@ -24,3 +24,15 @@ def listening(listener: Callable[[str], None] | None) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def without_pauses() -> contextlib.AbstractContextManager[None]:
+    """Passes the phases on, for work that cannot be left halfway."""
+    outer = _listener.get()
+
+    def listener(phase: str) -> None:
+        with contextlib.suppress(Paused):
+            if outer is not None:
+                outer(phase)
+
+    return listening(listener)

@@ -52,10 +52,10 @@ class EnvWorkers(Pool):
         self.spec: EnvSpec
         try:
             facts = self.run(lambda _: _facts)
-            self.spec, self.can_replay, can_share, cautions = facts[0]
+            self.spec, self.can_replay, self.can_share, cautions = facts[0]
             for other, *_ in facts[1:]:
                 self.spec.check_same(other, f"The first copy of {source.name}")
-            if placement.workers and not can_share:
+            if placement.workers and not self.can_share:
                 raise ConfigError(
                     f"{source.name} is a vector env, which steps its copies itself. Leave workers out."
                 )

@@ -155,7 +155,8 @@ class EnvSource:
                 # Every step is validated here anyway, and more strictly.
                 defaults: dict[str, Any] = {"disable_env_checker": True}
                 if options.preprocessing and "ale_py" in _entry_point(self._env):
-                    defaults["frameskip"] = 1
+                    # The wrapper reads the screen itself, so the env's own colours would be wasted.
+                    defaults |= {"frameskip": 1, "obs_type": "grayscale"}
                 return gymnasium.make(self._env, **defaults | self.kwargs)
             kwargs = self._arguments_for(factory, arguments, self._first_index + index)
             return factory(*arguments, **kwargs)

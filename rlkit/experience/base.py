@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from rlkit.core.errors import ConfigError
 from rlkit.core.machine import Widths
 from rlkit.core.storage import Array, State
+from rlkit.experience.overlap import Overlap
 from rlkit.workers.pool import Placement, Pool
 
 
@@ -21,7 +22,7 @@ class Experience(abc.ABC):
     spec: Any  # What the learner is built for.
 
     def __init__(self, source: Any, config: Any, seed: int, placement: Placement) -> None:
-        self.config, self.seed = config, seed
+        self.config, self.seed, self._overlap = config, seed, Overlap()
         self._open(source, placement)
 
     @abc.abstractmethod

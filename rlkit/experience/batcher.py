@@ -1,5 +1,6 @@
 """Adds values and advantages to a rollout, and cuts it into the sequences of a batch."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from rlkit.experience.on_envs import ENV_BYTES
 from rlkit.experience.recorder import Rollout
 from rlkit.policies.flat import FlatPolicy
 from rlkit.policies.forward import CELLS
-from rlkit.policies.normalizer import Moments, Scaling
+from rlkit.policies.normalizer import Moments
 from rlkit.policies.numpy_network import NumpyNetwork
 
 _SIZE_BITS = 4  # So a batch has one of eight sizes between two powers of two.
@@ -27,7 +28,8 @@ def hidden_width(config: Any) -> int:
 def rollout_size(config: Any, widths: Widths) -> tuple[float, int]:
     rows = config.num_envs * config.rollout_steps
     # A step is kept raw, in the batch, and as the train step's argument.
-    row = 3 * (4 * widths.vector + widths.pixels) + 8 * widths.outputs + 64
+    copies = 3 + getattr(config, "collect_ahead", False)
+    row = copies * (4 * widths.vector + widths.pixels) + 8 * widths.outputs + 64
     return config.num_envs * ENV_BYTES + rows * row, rows
 
 
@@ -61,8 +63,18 @@ class Batcher:
         """`more_of` gives the inputs that only the critic has."""
         config, starts, observations = self._config, rollout.starts(), rollout.observations[:-1]
         vector, pixels = policy.scaling(observations["vector"]), observations["pixels"]
+        inputs, is_shared = (vector, pixels), getattr(config, "share_encoder", False)
+        actor, on_steps = policy.network, critic
+        if is_shared:  # One pass of the encoder then serves both.
+            inputs = _by_step(critic.encoder, vector, pixels), pixels[..., :0]
+            actor, on_steps = (dataclasses.replace(x, encoder=None) for x in (actor, critic))
+
+        def value_of(records: Array, state: Array) -> Array:
+            observed = policy.scaling(records["vector"]), records["pixels"]
+            return critic(*observed, state, more=more_of(records))[0][:, 0]
+
         values, next_values, critic_states = self._evaluate(
-            critic, policy.scaling, more_of, rollout, vector
+            rollout, on_steps, inputs, more_of(observations), value_of
         )
         reward_scale = self._reward_scale(rollout, starts)
         advantages = generalized_advantages(
@@ -85,6 +97,10 @@ class Batcher:
             "critic_inputs": more_of(observations),
             "starts": starts if config.recurrent else None,
         }
+        if is_shared or getattr(config, "collect_ahead", False):
+            states = rollout.states[:-1] * ~starts[..., None]
+            outputs = _by_step(lambda *given: actor(*given)[0], *inputs, states)
+            steps["acting_parameters"] = _with_log_stds(outputs, policy.std)
         batch = {name: self._as_sequences(x) for name, x in steps.items() if x is not None}
         if config.recurrent:
             batch["actor_state"] = self._as_sequences(rollout.states[:-1])[:, 0]
@@ -101,18 +117,19 @@ class Batcher:
         return value / float(self._return_moments.inverse_std()[0] if is_scaled else 1)
 
     def _evaluate(
-        self, critic: NumpyNetwork, scaling: Scaling, more_of: Any, rollout: Rollout, vector: Array
+        self,
+        rollout: Rollout,
+        critic: NumpyNetwork,
+        inputs: tuple[Array, Array],
+        more: Array | None,
+        value_of: Callable[[Array, Array], Array],
     ) -> tuple[Array, Array, Array]:
-        """Returns each step's value, the value of what followed, and the critic's state before."""
+        """Returns each step's value, the value of what followed, and the critic's state before.
 
-        def value_of(records: Array, state: Array) -> Array:
-            inputs = scaling(records["vector"]), records["pixels"], state
-            return critic(*inputs, more=more_of(records))[0][:, 0]
-
+        `critic` takes the steps' `inputs`, and `value_of` any other records with their states.
+        """
         first_state, seen = self._critic_state * ~rollout.is_fresh[:, None], rollout.observations
-        outputs, after = critic.unroll(
-            vector, seen[:-1]["pixels"], first_state, rollout.ended, more_of(seen[:-1])
-        )
+        outputs, after = critic.unroll(*inputs, first_state, rollout.ended, more)
         values = outputs[:, :, 0]
         next_values = np.vstack([values[1:], value_of(seen[-1], after[-1])])
         next_values[rollout.terminated] = 0
@@ -162,6 +179,17 @@ class Batcher:
         copy_into(self._critic_state, state["critic_state"])
         copy_into(self._running_returns, state["running_returns"])
         self._return_moments.set_state(state["return_moments"])
+
+
+def _by_step(function: Any, *inputs: Array) -> Array:
+    """Applies a function of rows to arrays of shape [steps, envs, width]."""
+    steps, envs = inputs[0].shape[:2]
+    return function(*(x.reshape(steps * envs, -1) for x in inputs)).reshape(steps, envs, -1)
+
+
+def _with_log_stds(outputs: Array, stds: Array | None) -> Array:
+    log_stds = np.tile(np.log(() if stds is None else stds), (*outputs.shape[:-1], 1))
+    return np.concatenate([outputs, log_stds], axis=-1, dtype=np.float32)
 
 
 def explained_variance(values: Array, returns: Array) -> float:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.core import seeding
 from rlkit.core.errors import ConfigError, brief
 from rlkit.core.machine import Widths
-from rlkit.core.storage import Array, State, copy_into
-from rlkit.experience.batcher import Batcher, hidden_width, rollout_size, with_usual_size
+from rlkit.core.storage import Array, State
+from rlkit.experience.batcher import Batcher, hidden_width, with_usual_size
 from rlkit.experience.collector import Collector
 from rlkit.experience.on_envs import inherit_statistics
+from rlkit.experience.on_policy import OnPolicy
 from rlkit.experience.recorder import Rollout
 from rlkit.experience.turns import Turns
 from rlkit.policies.flat import FlatPolicy
@@ -52,7 +52,7 @@ class _Member:
         return normalizers | {"turns": self.turns, "batcher": self.batcher}
 
 
-class GroupRollouts(Collector):
+class GroupRollouts(OnPolicy):
     """Its batches are those of `Rollouts`, with the index of their "group". It counts agent steps."""
 
     spec: JointSpec
@@ -71,36 +71,31 @@ class GroupRollouts(Collector):
         agents = sum(len(group.agents) for group in spec.groups)
         self._actor_state = np.zeros((config.num_envs, agents * hidden_width(config)), np.float32)
 
-    def batches(self, learner: Any, iteration: int) -> Iterator[dict[str, Any]]:
-        spec, self._metrics, self._agent_steps = self.spec, dict[str, float](), 0
+    def _collecting(self, learner: Any, iteration: int) -> Callable[[], list[dict[str, Any]]]:
         policies = learner.make_policy(self._statistics())._flat
-        flats = [flat_for(group, policies) for group in spec.groups]
+        flats = [flat_for(group, policies) for group in self.spec.groups]
+        critics = [own.critic.snapshot() for own in learner.learners]
+        return lambda: list(self._batches_from(flats, critics, iteration))
+
+    def _batches_from(
+        self, flats: list[FlatPolicy], critics: list[NumpyNetwork], iteration: int
+    ) -> Iterator[dict[str, Any]]:
+        spec, self._metrics, self._agent_steps = self.spec, dict[str, float](), 0
         actor = JointPolicy(spec, [flat.row_by_row() for flat in flats])
-        joint = self._act(actor, iteration)
+        needs_tensorflow = any(flat.network.needs_tensorflow for flat in actor.flats)
+        joint = self._act(actor.choose, actor.noise, iteration, needs_tensorflow)
         following = joint.next_observations()
         for index, (member, flat) in enumerate(zip(self._members, flats, strict=True)):
             before, after = (spec.part(x, index) for x in (joint.observations[:-1], following))
             self._agent_steps += int(np.count_nonzero(before["acts"]))
             taken = spec.actions.part(joint.actions, index), actor.states.part(joint.states, index)
             if rollout := member.turns.rollout(joint, before, after, taken[0], taken[1][:-1]):
-                batch = member.batch(rollout, flat, learner.learners[index].critic.snapshot())
+                batch = member.batch(rollout, flat, critics[index])
                 self._metrics |= named_for(spec, index, member.batcher.metrics)
                 yield batch | {"group": index}
 
     def report(self) -> tuple[int, dict[str, float]]:
         return self._agent_steps, super().report()[1] | self._metrics
-
-    def _act(self, actor: JointPolicy, iteration: int) -> Rollout:
-        steps, envs = self.config.rollout_steps, range(self.config.num_envs)
-        noise = [
-            actor.noise(seeding.stream(self.seed, "actions", iteration, n), steps) for n in envs
-        ]
-        has_encoder = any(flat.network.encoder is not None for flat in actor.flats)
-        rollout = self._collect(
-            actor.choose, np.stack(noise, axis=1), self._actor_state, needs_tensorflow=has_encoder
-        )
-        self._actor_state = rollout.states[-1].copy()
-        return rollout
 
     def _statistics(self) -> Any:
         return [member.normalizer.scaling() for member in self._members]
@@ -130,21 +125,18 @@ class GroupRollouts(Collector):
             sum(spec.actions.output_width for spec in specs),
         )
 
-    @classmethod
-    def _size(cls, config: Any, widths: Widths) -> tuple[float, int]:
-        return rollout_size(config, widths)
-
     def get_state(self) -> State:
         groups = [{n: part.get_state() for n, part in x.parts().items()} for x in self._members]
-        own = {"actor_state": self._actor_state, "groups": groups}
         # NumPy refuses to read a file whose dtype has as many fields as a joint record may.
-        return super().get_state() | own | {"observations": self._observations.view(np.uint8)}
+        return super().get_state() | {
+            "groups": groups,
+            "observations": self._observations.view(np.uint8),
+        }
 
     def set_state(self, state: State) -> None:
         # Before the records are read, whose size another env would change.
         JointSpec.from_description(state["spaces"]).check_same(self.spec, "The checkpoint")
         super().set_state(state | {"observations": state["observations"].view(self.spec.record)})
-        copy_into(self._actor_state, state["actor_state"])
         for member, saved in zip(self._members, state["groups"], strict=True):
             for name, part in member.parts().items():
                 part.set_state(saved[name])

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -20,7 +21,7 @@ from rlkit.experience.frames import Frames
 from rlkit.experience.hindsight import Hindsight
 from rlkit.experience.on_envs import ENV_BYTES
 from rlkit.experience.priorities import Priorities
-from rlkit.experience.recorder import Choose
+from rlkit.experience.recorder import Choose, Rollout
 from rlkit.experience.replay_buffer import ReplayBuffer
 from rlkit.experience.reward_scale import RewardScale
 from rlkit.policies.policy import Policy
@@ -57,6 +58,7 @@ class OffPolicy(Collector):
     _fixed_settings = (*Collector._fixed_settings, "normalize_rewards")
     _takes_demonstrations = True
     _data: Demonstrations | None = None
+    _owed = 0  # Blocks of gradient steps. With collect_ahead, they wait for the next env steps.
 
     def build(self) -> None:
         super().build()
@@ -98,14 +100,21 @@ class OffPolicy(Collector):
             )
             steps = min(remaining, math.ceil((goal - self.steps) / config.num_envs))
             policy = None if is_warmup else learner.make_policy(self._statistics())
-            self._explore(steps, policy, streams)
+            explore = functools.partial(self._explore, steps, policy, streams)
+            self._store((yield from self._overlap.of(self._due(learner, replay_stream), explore)))
             remaining -= steps
-            for _ in range(self._updates_due() - due_before):
-                self._updates += 1
-                rows, batch = self._sample(replay_stream)
-                yield batch
-                if self._priorities is not None:
-                    self._priorities.update(rows, learner._latest_td_errors()[:, : rows.shape[1]])
+            self._owed = self._updates_due() - due_before
+            if not config.collect_ahead:
+                yield from self._due(learner, replay_stream)
+
+    def _due(self, learner: Any, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
+        owed, self._owed = self._owed, 0
+        for _ in range(owed):
+            self._updates += 1
+            rows, batch = self._sample(rng)
+            yield batch
+            if self._priorities is not None:
+                self._priorities.update(rows, learner._latest_td_errors()[:, : rows.shape[1]])
 
     def report(self) -> tuple[int, dict[str, float]]:
         steps, metrics = super().report()
@@ -154,13 +163,16 @@ class OffPolicy(Collector):
         with self._in_episodes():
             return self.pool.run(lambda index: None if index else job, self._restore_worker)[0]
 
-    def _explore(self, steps: int, policy: Policy | None, streams: list[Any]) -> None:
+    def _explore(self, steps: int, policy: Policy | None, streams: list[Any]) -> Rollout:
         draws = np.stack([self._draws(rng, steps, policy is None) for rng in streams], axis=1)
-        has_encoder = policy is not None and policy._flat.network.encoder is not None
+        is_keras = policy is not None and policy._flat.network.needs_tensorflow
         rollout = self._collect(
-            self._chooser(policy), draws, self._noise_state, needs_tensorflow=has_encoder
+            self._chooser(policy), draws, self._noise_state, needs_tensorflow=is_keras
         )
         self._noise_state = rollout.states[-1]
+        return rollout
+
+    def _store(self, rollout: Rollout) -> None:
         self.normalizer.observe(records := rollout.transitions(rollout.observations[:-1]))
         rows = self.buffer.add(rollout)
         if self._priorities is not None:
@@ -212,9 +224,9 @@ class OffPolicy(Collector):
         if hindsight is not None:
             chosen, goals = hindsight.relabel(buffer, rows, rng)
             if len(goals):
-                reached = buffer.vectors("next_observations", steps[chosen])
-                rewards[chosen], ends = hindsight.outcomes(reached, goals)
-                terminated[chosen] = terminated[chosen] if ends is None else ends
+                rewards[chosen], terminated[chosen] = hindsight.outcomes(
+                    buffer, steps[chosen], goals
+                )
         if config.n_step > 1:
             returns, discounts, last = n_step_returns(rewards, terminated, held, config.discount)
             lasts = np.take_along_axis(steps, last[..., None], -1)[..., 0]
@@ -233,6 +245,7 @@ class OffPolicy(Collector):
             "replay": self.buffer.get_state(),
             "priorities": self._priorities and self._priorities.get_state(),
             **({"demonstrations": self._data.get_state()} if self._data else {}),
+            **({"owed": self._owed} if self._owed else {}),
             "noise": {"value": self._noise_state},
             "reward_scale": self._reward_scale and dataclasses.asdict(self._reward_scale),
         }
@@ -240,6 +253,7 @@ class OffPolicy(Collector):
     def set_state(self, state: State) -> None:
         super().set_state(state)
         self.buffer.set_state(state["replay"])
+        self._owed = int(state.get("owed", 0))
         if self._priorities is not None:
             self._priorities.set_state(state.get("priorities"), len(self.buffer))
         copy_into(self._noise_state, state["noise"]["value"])

@@ -1,30 +1,29 @@
 """Turns rollouts of the current policy into batches with advantages."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rlkit.core import seeding
 from rlkit.core.errors import ConfigError
-from rlkit.core.machine import Widths
-from rlkit.core.storage import Array, State, copy_into
-from rlkit.experience.batcher import Batcher, hidden_width, rollout_size
+from rlkit.core.storage import Array, State
+from rlkit.experience.batcher import Batcher, hidden_width
 from rlkit.experience.collector import Collector
 from rlkit.experience.group_rollouts import GroupRollouts
-from rlkit.experience.recorder import Rollout
+from rlkit.experience.on_policy import OnPolicy
 from rlkit.policies.flat import FlatPolicy, sampling_noise
 
 
-class Rollouts(Collector):
+class Rollouts(OnPolicy):
     """On-policy experience, with the settings of `OnPolicyConfig`. An iteration gives one batch.
 
     Its arrays have the shape [sequences, length, ...]: `actions`, standardised `advantages`,
     `returns`, `weights`, and the networks' inputs, scaled just as the acting policy saw them.
     Each step is a sequence of length 1, unless the networks are recurrent. Then each env's rollout
     is cut into sequences, and `weights` is 0 where the last one is padded. It is also 0 at a step
-    that only reset a vector env.
+    that only reset a vector env. With `collect_ahead`, the batch is the last iteration's. With
+    that or `share_encoder`, it has the distribution's `acting_parameters`.
     """
 
     _fixed_settings = (
@@ -38,11 +37,19 @@ class Rollouts(Collector):
         self._actor_state = np.zeros((config.num_envs, hidden_width(config)), np.float32)
         self._batcher = Batcher(config, config.num_envs)
 
-    def batches(self, learner: Any, iteration: int) -> Iterator[dict[str, Any]]:
-        policy = learner.make_policy(self._statistics())._flat
-        rollout = self._act(policy, iteration)
-        self.normalizer.observe(rollout.transitions(rollout.observations[:-1]))
-        yield self._batcher.batch(rollout, policy, learner.critic.snapshot())
+    def _collecting(self, learner: Any, iteration: int) -> Callable[[], list[dict[str, Any]]]:
+        policy, critic = learner.make_policy(self._statistics())._flat, learner.critic.snapshot()
+
+        def collect() -> list[dict[str, Any]]:
+            # Envs that no worker can share always come in one batch, whose product is quicker.
+            actor = policy.row_by_row() if self.pool.can_share else policy
+            noise_of = functools.partial(sampling_noise, self.spec.actions)
+            choose = functools.partial(_sample, actor)
+            rollout = self._act(choose, noise_of, iteration, actor.network.needs_tensorflow)
+            self.normalizer.observe(rollout.transitions(rollout.observations[:-1]))
+            return [self._batcher.batch(rollout, policy, critic)]
+
+        return collect
 
     def report(self) -> tuple[int, dict[str, float]]:
         steps, metrics = super().report()
@@ -56,33 +63,14 @@ class Rollouts(Collector):
             )
         return GroupRollouts(self)
 
-    @classmethod
-    def _size(cls, config: Any, widths: Widths) -> tuple[float, int]:
-        return rollout_size(config, widths)
-
-    def _act(self, policy: FlatPolicy, iteration: int) -> Rollout:
-        steps, envs = self.config.rollout_steps, self.config.num_envs
-        streams = [seeding.stream(self.seed, "actions", iteration, slot) for slot in range(envs)]
-        layout = policy.spec.actions
-        noise = np.stack([sampling_noise(layout, rng, steps) for rng in streams], axis=1)
-        rollout = self._collect(
-            functools.partial(_sample, policy.row_by_row()),
-            noise,
-            self._actor_state,
-            needs_tensorflow=policy.network.encoder is not None,
-        )
-        self._actor_state = rollout.states[-1].copy()
-        return rollout
-
     def _in_reward_units(self, value: float) -> float:
         return self._batcher.in_reward_units(value)
 
     def get_state(self) -> State:
-        return super().get_state() | {"actor_state": self._actor_state} | self._batcher.get_state()
+        return super().get_state() | self._batcher.get_state()
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
-        copy_into(self._actor_state, state["actor_state"])
         self._batcher.set_state(state)
 
 

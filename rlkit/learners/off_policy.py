@@ -69,6 +69,7 @@ class OffPolicyLearner(ReplayLearner):
     """A learner for `Replay`. Its `build` makes a deterministic `actor`, a `NetworkWithTarget`."""
 
     _roles = ("actor", "critic")
+    _fixed_settings = (*ReplayLearner._fixed_settings, "normalize_critic")
 
     def build(self) -> None:
         width = self.spec.actions.width
@@ -76,7 +77,8 @@ class OffPolicyLearner(ReplayLearner):
 
     def make_critic(self, index: int = 0) -> "NetworkWithTarget":
         """Returns a Q function. Give twins different values of `index`."""
-        return NetworkWithTarget(self, "critic", index, outputs=1, actions=self.spec.actions.width)
+        shape = {"actions": self.spec.actions.width, "normalize": self.config.normalize_critic}
+        return NetworkWithTarget(self, "critic", index, outputs=1, **shape)
 
     def make_policy(self, scaling: Scaling) -> Policy:
         return self.policy_from(self.actor.network, scaling)

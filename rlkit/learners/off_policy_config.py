@@ -29,6 +29,7 @@ class ReplayConfig(Config):
     warmup_steps: int = setting(1000, "Env steps of random actions before any update.", at_least=0)
     steps_per_update: int = setting(32, "Env steps between blocks of gradient steps.", at_least=1)
     updates_per_step: float = setting(1.0, "Gradient steps for each env step.", above=0)
+    collect_ahead: bool = common("collect_ahead", False)
     n_step: int = setting(
         1, "Rewards that a target sums before it takes a critic's value.", at_least=1, at_most=100
     )
@@ -100,6 +101,9 @@ def _own(role: str, name: str) -> Any:
 class ActorCriticConfig(ReplayConfig):
     """Lets the actor and the critics differ."""
 
+    normalize_critic: bool = setting(
+        False, "Scales each hidden layer of the critics to a root mean square of 1."
+    )
     actor_hidden_sizes: tuple[int, ...] | None = _own("actor", "hidden_sizes")
     critic_hidden_sizes: tuple[int, ...] | None = _own("critic", "hidden_sizes")
     actor_activation: str | None = _own("actor", "activation")

@@ -23,6 +23,9 @@ _RULES = {
         "action_mask_key says otherwise.",
         choices=("observation", "info", "method"),
     ),
+    "collect_ahead": Rule(
+        "Collects the next batch while the learner updates, with networks that are one update old."
+    ),
     "info_keys": Rule("Keys of info to log, as the mean of each episode's last value."),
     "preprocessing": Rule(
         "atari skips frames, and stacks four grey ones of 84 x 84. In training, it clips rewards.",

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rlkit.networks.backend import tf
+from rlkit.networks.normalization import AfterNormalizing
 
 try:  # Both names are private to TensorFlow. Without them, plain Keras layers do the work.
     from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
@@ -18,7 +19,7 @@ try:  # Both names are private to TensorFlow. Without them, plain Keras layers d
 except (ImportError, AttributeError):
     ENABLED = False
 
-_NARROW = 16  # With fewer units, the quick routine does not repay a copy of the inputs.
+_NARROW = 16  # With fewer units, the cotangent is copied in place of the inputs.
 _FEW_TERMS = 4  # A sum of no more terms is quicker written out, as it fuses with the activation.
 
 
@@ -29,7 +30,10 @@ def apply_layers(layers: Sequence[Any], rows: Any) -> Any:
             rows = layer(rows)
         return rows
     as_columns = bool(layers) and all(
-        layer.trainable and rows.shape[0] > max(layer.kernel.shape) for layer in layers
+        layer.trainable
+        and rows.shape[0] > max(layer.kernel.shape)
+        and not isinstance(layer.activation, AfterNormalizing)
+        for layer in layers
     )
     x = _operand_transposed(rows) if as_columns else rows
     for layer in layers:
@@ -49,7 +53,9 @@ def _product_of_rows(rows: Any, kernel: Any) -> Any:
     def backward(cotangent: Any) -> tuple[Any, Any]:
         of_rows = tf.matmul(cotangent, kernel, transpose_b=True)
         if units < _NARROW:
-            return of_rows, tf.matmul(rows, cotangent, transpose_a=True)
+            if units == 1:
+                return of_rows, tf.matmul(rows, cotangent, transpose_a=True)
+            return of_rows, _result_transposed(tf.matmul(_operand_transposed(cotangent), rows))
         return of_rows, tf.matmul(_operand_transposed(rows), cotangent)
 
     if 0 < fan_in <= _FEW_TERMS:

@@ -1,6 +1,7 @@
 """Runs a Keras model, the user's or the built-in one, over the structured observation."""
 
 import contextlib
+import functools
 import inspect
 import math
 import random
@@ -18,6 +19,7 @@ from rlkit.networks.images import ImageEncoder
 from rlkit.networks.keras_json import describe_model
 from rlkit.networks.steps import Compiled
 from rlkit.spaces import ObservationLayout
+from rlkit.spaces.observations import pixel_scale_of
 
 Builder: TypeAlias = Callable[..., Any]
 
@@ -140,9 +142,7 @@ class ObservationEncoder(keras.Model):
         layout, leaves = self._layout, []
         for index, (leaf, columns) in enumerate(layout.placed_leaves()):
             if leaf.is_image:
-                values = (
-                    tf.cast(inputs["pixels"][:, columns], tf.float32) * layout.pixel_scale[columns]
-                )
+                values = tf.cast(inputs["pixels"][:, columns], tf.float32) * pixel_scale_of(leaf)
             else:
                 values = inputs["vector"][:, columns]
             leaves.append(tf.reshape(values, (tf.shape(values)[0], *layout.feature_shape(index))))
@@ -219,11 +219,15 @@ class FrozenEncoder:
 
     def __init__(self, encoder: ObservationEncoder, weights: list[Any]) -> None:
         self._encoder, self._weights = encoder, weights
-        self._arrays = [np.asarray(weight) for weight in weights]
+
+    @functools.cached_property
+    def _arrays(self) -> list[Array]:
+        return [np.asarray(weight) for weight in self._weights]
 
     def __call__(self, vector: Array, pixels: Array) -> Array:
         require_usable_tensorflow()
-        return self._encoder._apply(self._weights, tf.constant(vector), tf.constant(pixels)).numpy()
+        inputs = tf.constant(vector), tf.constant(pixels)
+        return self._encoder._apply(self._weights, *inputs).numpy()
 
     def ops(self, vector: Any, pixels: Any, ops: Any) -> Any:
         # Either is None where the observation has no such leaf, and is then never read.

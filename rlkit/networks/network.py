@@ -13,6 +13,7 @@ from rlkit.networks.backend import keras, require_usable_tensorflow, tf
 from rlkit.networks.dense import apply_layers
 from rlkit.networks.encoders import ObservationEncoder
 from rlkit.networks.initializers import parse_initializer
+from rlkit.networks.normalization import AfterNormalizing
 from rlkit.networks.recurrent import Recurrent
 from rlkit.networks.tensor_ops import tensor_ops
 from rlkit.networks.variables import read
@@ -49,6 +50,7 @@ class Architecture:
     recurrent_size: int = 0
     use_bias: bool = True
     squash: bool = False
+    normalize: bool = False  # For critics. A snapshot does not have it.
     weight_init: str = "fan_in"
     head_init: str | None = None  # The head's weights, if they differ.
     bias_init: str = "zeros"
@@ -85,13 +87,15 @@ class Network(keras.Model):
             self._input_width = inputs.width + action_width
             self.pixel_scale = inputs.pixel_scale if inputs.pixel_width else None
 
-        def dense(units: int, activation: str | None, name: str) -> Any:
+        def dense(units: int, activation: Any, name: str) -> Any:
             return keras.layers.Dense(
                 units, activation, architecture.use_bias, "zeros", dtype="float32", name=name
             )
 
         sizes = enumerate(architecture.hidden_sizes)
-        self.hidden = [dense(size, architecture.activation, f"hidden_{i}") for i, size in sizes]
+        name = architecture.activation
+        activation = AfterNormalizing(name) if architecture.normalize else name
+        self.hidden = [dense(size, activation, f"hidden_{i}") for i, size in sizes]
         self.recurrent = None
         if architecture.recurrent is not None:
             self.recurrent = Recurrent(architecture.recurrent, architecture.recurrent_size)

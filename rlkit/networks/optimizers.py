@@ -5,9 +5,10 @@ from typing import Any
 
 from rlkit.config.fields import Rule, checked, reject_unknown
 from rlkit.networks.backend import keras
+from rlkit.networks.fused_adam import FusedAdam
 
 _CLASSES = {
-    "adam": keras.optimizers.Adam,
+    "adam": FusedAdam,
     "adagrad": keras.optimizers.Adagrad,
     "rmsprop": keras.optimizers.RMSprop,
     "sgd": keras.optimizers.SGD,

@@ -71,6 +71,10 @@ class NumpyNetwork:
         layer = self.recurrent
         return 0 if layer is None else layer.size * CELLS[layer.kind].state_parts
 
+    @property
+    def needs_tensorflow(self) -> bool:
+        return self.encoder is not None
+
     def __call__(
         self, vector: Any, pixels: Any, state: Any, ops: Ops = NUMPY, more: Any = None
     ) -> tuple[Any, Any]:

@@ -313,7 +313,8 @@ class Agent(Generic[ConfigT, PolicyT]):
         try:
             with repeatable_arithmetic():
                 for batch in self._experience.batches(self._learner, self._iteration):
-                    for name, value in finite_floats(self._learner.update(batch)).items():
+                    update = functools.partial(self._update, batch)
+                    for name, value in self._experience._overlap.beside(update).items():
                         logged[name].append(value)
                 steps, metrics = self._experience.report()
                 finite_floats(metrics)
@@ -335,6 +336,9 @@ class Agent(Generic[ConfigT, PolicyT]):
         counts = {"iteration": self._iteration, "steps": self._steps}
         timings = {"seconds": self._seconds, "steps_per_second": steps / elapsed}
         return counts | metrics | counts | timings  # Counts go first, and no metric hides one.
+
+    def _update(self, batch: dict[str, Any]) -> Metrics:
+        return finite_floats(self._learner.update(batch))
 
     def _state(self) -> State:
         return {

@@ -27,6 +27,7 @@ from scripts.benchmarks.measuring import (
     print_row,
     resident_gigabytes,
 )
+from scripts.examples.minatar import minatar
 from scripts.examples.tasks import BitFlipping
 
 _ONLY = flags.DEFINE_string("only", "", "Runs just the rows whose name holds this text.")
@@ -48,8 +49,12 @@ ROWS = [
     Row("SAC", "Pendulum-v1", 10_000),
     Row("SAC", "HalfCheetah-v5", 300_000, "sac_mujoco"),
     Row("SAC", "Hopper-v5", 300_000, "sac_mujoco"),
+    Row("SAC", "HalfCheetah-v5", 100_000, "sac_few_steps"),
+    Row("SAC", "Walker2d-v5", 100_000, "sac_few_steps"),
+    Row("SAC", "highway_env:parking-v0", 100_000, "sac_parking"),
     Row("DQN", "CartPole-v1", 60_000),
     Row("DQN", "LunarLander-v3", 200_000, "dqn_lunarlander"),
+    Row("DQN", minatar, 2_000_000, "dqn_minatar"),
     Row("DQN", BitFlipping, 300_000, "dqn_bits"),
 ]
 

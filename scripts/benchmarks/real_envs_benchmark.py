@@ -15,6 +15,7 @@ from absl import app, flags
 
 import rlkit
 from scripts.benchmarks.measuring import SEEDS, isolated, print_row
+from scripts.examples.minatar import minatar
 
 _ONLY = flags.DEFINE_string("only", "", "Runs just the rows whose name holds this text.")
 
@@ -29,13 +30,6 @@ def repeat_previous() -> Any:
     from popgym.envs import RepeatPreviousEasy
 
     return RepeatPreviousEasy()
-
-
-def minatar(game: str = "breakout") -> Any:
-    """Has the game's own actions alone, and sticky actions. It has no time limit of its own."""
-    from minatar.gym import BaseEnv
-
-    return gymnasium.wrappers.TimeLimit(BaseEnv(game, use_minimal_action_set=True), 1000)
 
 
 def cartpole_pool(seed: int) -> Any:

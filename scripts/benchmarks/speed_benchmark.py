@@ -1,4 +1,4 @@
-"""Measures training speed on one core, beside sb3-contrib and SBX, for docs/benchmarks.md.
+"""Measures training speed on one core, beside other libraries, for docs/benchmarks.md.
 
     python -m scripts.benchmarks.speed_benchmark speed | solve | level [--peer_python=PATH]
     python -m scripts.benchmarks.speed_benchmark against --other=CLONE [--only=TRPO]
@@ -22,41 +22,14 @@ import numpy as np
 from absl import app, flags
 
 from scripts.benchmarks.measuring import CORE, PEER_PYTHON, chosen_part, print_row
+from scripts.benchmarks.speed_cases import CASES, PPO, TRPO
 
 _SECONDS = flags.DEFINE_float("seconds", 4, "Of each of the three timings.", lower_bound=0.01)
-ONLY = flags.DEFINE_list("only", [], "Algorithms, if not all.")
+ONLY = flags.DEFINE_list("only", [], "Texts, one of which a row's name must hold, as in DQN,LSTM.")
 _OTHER = flags.DEFINE_string("other", None, "Another clone of rlkit, to measure against.")
 
 # A shared machine changes speed within seconds. Short turns give both sides the same conditions.
 _TURN_SECONDS, _LATENCY_TURNS = 0.25, 41
-_ON_POLICY = {"num_envs": 16, "hidden_sizes": [64, 64]}
-TRPO = _ON_POLICY | {
-    "rollout_steps": 256,
-    "cg_iterations": 15,
-    "value_epochs": 10,
-    "value_batch_size": 128,
-}
-PPO = _ON_POLICY | {"rollout_steps": 128, "epochs": 10, "batch_size": 64}
-OFF_POLICY: dict[str, Any] = {"batch_size": 256, "steps_per_update": 32, "warmup_steps": 256}
-# The peers have plain DQN alone.
-DQN = OFF_POLICY | {"updates_per_step": 1, "n_step": 1, "double": False, "dueling": False}
-DQN |= {"epsilon": 0.05, "target_rate": 1, "target_period": 256}
-_ENVS = ("CartPole-v1", "HalfCheetah-v5")
-CASES: list[tuple[str, str, str, dict[str, Any]]] = [
-    *(("TRPO", env, "sb3_contrib", TRPO) for env in _ENVS),
-    *(("PPO", env, "sbx", PPO) for env in _ENVS),
-    *(("ARS", env, "sb3_contrib", {"num_directions": 8}) for env in _ENVS),
-    *(
-        (algo, "Pendulum-v1", "sbx", OFF_POLICY | {"hidden_sizes": [width, width]})
-        for width in (64, 256)
-        for algo in ("DDPG", "TD3", "SAC")
-    ),
-    *(
-        ("DQN", "CartPole-v1", peer, DQN | {"hidden_sizes": [width, width]})
-        for width in (64, 256)
-        for peer in ("sbx", "stable_baselines3")
-    ),
-]
 Ask = Callable[[str, float], float]
 
 
@@ -99,39 +72,43 @@ def listed(values: list[float], form: str = ",.0f") -> str:
     return "; ".join(format(value, form) for value in values)
 
 
+def is_chosen(name: str) -> bool:
+    return any(text in name for text in ONLY.value or [""])
+
+
 def speed() -> None:
-    for algo, env, peer, settings in CASES:
-        if algo not in (ONLY.value or [algo]):
-            continue
+    for case in (case for case in CASES if is_chosen(case.name)):
+        # Those two columns are about one env, and one observation of a feed-forward policy.
+        is_plain = not case.settings.keys() & {"is_vector", "recurrent"}
+        libraries = "rlkit", *case.peers, *["env"] * is_plain
         with contextlib.ExitStack() as stack:
-            specs = [(library, algo, env, settings) for library in ("rlkit", peer, "env")]
+            specs = [(library, case.algo, case.env, case.settings) for library in libraries]
             asks, rates = rates_in_turn(stack, *specs)
-            ours, theirs, bare = map(statistics.median, rates)
-            latencies = [[ask("act", 500) for ask in asks[:2]] for _ in range(_LATENCY_TURNS)]
-            print_row(
-                algo,
-                settings.get("hidden_sizes", "linear"),
-                env,
-                peer,
-                *map(listed, rates[:2]),
-                f"{ours / theirs:.2f}x",
-                f"{ours / bare:.0%} of {bare:,.0f}",
-                listed([ask("peak", 0) for ask in asks[:2]], ".2f") + " GB",
-                listed(np.median(latencies, axis=0).tolist(), ".1f") + " us",
-            )
+            medians = list(map(statistics.median, rates))
+            for index, peer in enumerate(case.peers, start=1):
+                pair, ratio = (asks[0], asks[index]), medians[0] / medians[index]
+                cells = [listed(rates[0]), listed(rates[index]), f"{ratio:.2f}x"]
+                cells.append(listed([ask("peak", 0) for ask in pair], ".2f") + " GB")
+                if is_plain:
+                    cells.append(f"{medians[0] / medians[-1]:.0%} of {medians[-1]:,.0f}")
+                if is_plain and "encoder" not in case.settings:
+                    latencies = [[ask("act", 500) for ask in pair] for _ in range(_LATENCY_TURNS)]
+                    cells.append(listed(np.median(latencies, axis=0).tolist(), ".1f") + " us")
+                print_row(case.name, peer, *cells)
 
 
 def against() -> None:
     """This clone's speed as a fraction of another's, to find out whether a change has slowed it."""
     if not Path(_OTHER.value or "", "rlkit").is_dir() or not _OTHER.value:
         raise app.UsageError("Name another clone of rlkit with --other.")
-    for algo, env, _, settings in CASES:
-        if algo in (ONLY.value or [algo]):
-            with contextlib.ExitStack() as stack:
-                specs = [(library, algo, env, settings) for library in ("rlkit", "other")]
-                ours, theirs = rates_in_turn(stack, *specs)[1]
-            ratios = listed(np.divide(ours, theirs).tolist(), ".3f")
-            print_row(algo, settings.get("hidden_sizes"), env, listed(ours), listed(theirs), ratios)
+    for case in (case for case in CASES if is_chosen(case.name)):
+        with contextlib.ExitStack() as stack:
+            specs = [
+                (library, case.algo, case.env, case.settings) for library in ("rlkit", "other")
+            ]
+            ours, theirs = rates_in_turn(stack, *specs)[1]
+        ratios = listed(np.divide(ours, theirs).tolist(), ".3f")
+        print_row(case.name, listed(ours), listed(theirs), ratios)
 
 
 def solve() -> None:
@@ -148,7 +125,7 @@ def solve() -> None:
 def level() -> None:
     """Time for each step with ten times the envs, rollout or replay, over that with the usual."""
     for algo, settings in (("TRPO", TRPO), ("PPO", PPO)):
-        larger = [settings | {name: 10 * settings[name]} for name in ("num_envs", "rollout_steps")]  # type: ignore[operator]
+        larger = [settings | {name: 10 * settings[name]} for name in ("num_envs", "rollout_steps")]
         print_levels(algo, "CartPole-v1", settings, *larger)
     print_levels("ARS", "CartPole-v1", {}, {"num_envs": 160, "num_directions": 80})
     # The warm-up fills the replay.
@@ -157,7 +134,7 @@ def level() -> None:
 
 
 def print_levels(algo: str, env: str, *settings: dict[str, Any]) -> None:
-    if algo not in (ONLY.value or [algo]):
+    if not is_chosen(algo):
         return
     with contextlib.ExitStack() as stack:
         _, rates = rates_in_turn(stack, *(("rlkit", algo, env, each) for each in settings))

@@ -30,6 +30,7 @@ _WITHOUT: dict[str, dict[str, Any]] = {
     },
     "barrier": {"networks.dense.optimization_barrier": lambda array: (array,)},
     "dense": {"networks.dense.ENABLED": False},
+    "fused_adam": {"networks.fused_adam.ENABLED": False},
     "shortcut": {"policies.shortcut.ENABLED": False},
     "tiling": {
         f"{module}.tiled": lambda row, _: row
@@ -62,6 +63,8 @@ class Ours:
 
         for name, plain in _WITHOUT[settings.pop("without", "")].items():
             mock.patch(f"rlkit.{name}", plain).start()
+        if settings.pop("is_vector", False):
+            env = gymnasium.make_vec(env().spec.id, settings["num_envs"])
         self._agent = getattr(rlkit, algo)(env, **settings)
         self._agent.train(settings.get("warmup_steps", 0), progress=False)  # It is no steady state.
 
@@ -74,60 +77,14 @@ class Ours:
         return self._agent.policy.act
 
 
-class Peer:
-    """Takes rlkit's names for the settings."""
-
-    def __init__(self, library: str, algo: str, env: Any, settings: dict[str, Any]) -> None:
-        sys.modules["tensorflow"] = None  # type: ignore[assignment]  # SBX would import it.
-        import torch
-        from stable_baselines3.common.logger import Logger
-        from stable_baselines3.common.vec_env import DummyVecEnv
-
-        torch.set_num_threads(1)
-        names = {
-            "rollout_steps": "n_steps",
-            "cg_iterations": "cg_max_steps",
-            "value_epochs": "n_critic_updates",
-            "value_batch_size": "batch_size",
-            "batch_size": "batch_size",
-            "epochs": "n_epochs",
-            "num_directions": "n_delta",
-            "warmup_steps": "learning_starts",
-            "steps_per_update": "train_freq",
-            "target_period": "target_update_interval",
-            "epsilon": "exploration_final_eps",
-            "seed": "seed",
-        }
-        options = {names[name]: value for name, value in settings.items() if name in names}
-        if "train_freq" in options:
-            options["gradient_steps"] = options["train_freq"]
-        if "exploration_final_eps" in options:
-            options["exploration_initial_eps"] = options["exploration_final_eps"]
-        if algo != "ARS":
-            options["policy_kwargs"] = {"net_arch": settings["hidden_sizes"]}
-        envs = DummyVecEnv([env] * settings.get("num_envs", 1))
-        policy = "LinearPolicy" if algo == "ARS" else "MlpPolicy"
-        self._model = getattr(__import__(library), algo)(policy, envs, device="cpu", **options)
-        self._model.set_logger(Logger(None, []))  # Or each call would make a temporary folder.
-        self._chunk = 1 if algo in ("TRPO", "PPO", "ARS") else 256  # It rounds up to an iteration.
-
-    def train(self, seconds: float) -> int:
-        before, until = self._model.num_timesteps, time.perf_counter() + seconds
-        while time.perf_counter() < until:
-            self._model.learn(self._chunk, reset_num_timesteps=False)
-        return self._model.num_timesteps - before
-
-    def actor(self) -> Any:
-        return lambda observation: self._model.predict(observation, deterministic=True)
-
-
 class Bare:
     """The env alone, under random actions that are drawn beforehand."""
 
     def __init__(self, library: str, algo: str, env: Any, settings: dict[str, Any]) -> None:
         self._env = env()
         self._env.reset(seed=0)
-        self._actions = [self._env.action_space.sample() for _ in range(1000)]
+        count = 50 if "encoder" in settings else 1000  # Images are slow.
+        self._actions = [self._env.action_space.sample() for _ in range(count)]
 
     def train(self, seconds: float) -> int:
         steps, until = 0, time.perf_counter() + seconds
@@ -140,6 +97,23 @@ class Bare:
         return steps
 
 
+def made(env_id: str) -> Any:
+    """Every library gets the same env, and for Atari the same wrappers."""
+    if not env_id.startswith("ALE/"):
+        return gymnasium.make(env_id, disable_env_checker=True)
+    options: dict[str, Any] = {"frameskip": 1, "obs_type": "grayscale"}
+    game = gymnasium.make(f"ale_py:{env_id}", disable_env_checker=True, **options)
+    return gymnasium.wrappers.FrameStackObservation(gymnasium.wrappers.AtariPreprocessing(game), 4)
+
+
+def kind_of(library: str) -> Any:
+    if library in ("rlkit", "other", "env"):
+        return Bare if library == "env" else Ours
+    from scripts.benchmarks.speed_peers import Rejax, StableBaselines  # Another clone may lack it.
+
+    return Rejax if library == "rejax" else StableBaselines
+
+
 def measure(trainer: Any, env_id: str, what: str, amount: float) -> float:
     if what == "rate":
         started = time.perf_counter()
@@ -150,7 +124,7 @@ def measure(trainer: Any, env_id: str, what: str, amount: float) -> float:
             return float("inf")
         return time.time()
     if what == "act":
-        act, observation = trainer.actor(), gymnasium.make(env_id).reset(seed=0)[0]
+        act, observation = trainer.actor(), made(env_id).reset(seed=0)[0]
         return 1e6 * timeit.timeit(lambda: act(observation), number=int(amount)) / amount
     peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     return int(peak) * 1024 / 1e9
@@ -161,10 +135,7 @@ def main(library: str, algo: str, env_id: str, settings_json: str) -> None:
     os.dup2(2, 1)  # Whatever a library prints is no answer.
     settings = json.loads(settings_json)
     wrap = UntilSolved if settings.pop("until_solved", False) else lambda env: env
-    kind = {"rlkit": Ours, "other": Ours, "env": Bare}.get(library, Peer)
-    trainer = kind(
-        library, algo, lambda: wrap(gymnasium.make(env_id, disable_env_checker=True)), settings
-    )
+    trainer = kind_of(library)(library, algo, lambda: wrap(made(env_id)), settings)
     for line in sys.stdin:
         what, amount = line.split()
         print(json.dumps(measure(trainer, env_id, what, float(amount))), file=answers, flush=True)

@@ -11,7 +11,8 @@ from typing import Any
 from absl import app
 
 from scripts.benchmarks.measuring import CORE, print_row
-from scripts.benchmarks.speed_benchmark import OFF_POLICY, ONLY, PPO, rates_in_turn
+from scripts.benchmarks.speed_benchmark import is_chosen, rates_in_turn
+from scripts.benchmarks.speed_cases import OFF_POLICY, PONG_DQN, PPO
 
 _SMALL, _WIDE = (OFF_POLICY | {"hidden_sizes": [width, width]} for width in (64, 256))
 # Each algorithm's settings, and the tricks to turn off in turn. `speed_trainers.py` knows how.
@@ -20,6 +21,7 @@ CASES: list[tuple[str, str, dict[str, Any], tuple[str, ...]]] = [
     ("TD3", "Pendulum-v1", _SMALL, ("packing", "quick_call")),
     ("DDPG", "Pendulum-v1", _WIDE, ("barrier", "dense")),
     ("PPO", "CartPole-v1", PPO, ("dense", "tiling", "shortcut")),
+    ("DQN", "ALE/Pong-v5", PONG_DQN, ("fused_adam",)),
 ]
 
 
@@ -27,12 +29,14 @@ def main(_: list[str]) -> None:
     os.sched_setaffinity(0, {CORE.value})
     print_row("Trick", "Algorithm", "Layers", "Gain in training", "Gain in `policy.act`")
     for algo, env, settings, tricks in CASES:
-        if algo not in (ONLY.value or [algo]):
+        if not is_chosen(algo):
             continue
         with contextlib.ExitStack() as stack:
             specs = [("rlkit", algo, env, settings | {"without": name}) for name in ("", *tricks)]
             asks, rates = rates_in_turn(stack, *specs)
-            turns = [[ask("act", 500) for ask in asks] for _ in range(21)]
+            turns = [
+                [ask("act", 5 if "encoder" in settings else 500) for ask in asks] for _ in range(21)
+            ]
         for index, trick in enumerate(tricks, start=1):
             gains = (f"{a / b - 1:+.1%}" for a, b in zip(rates[0], rates[index], strict=True))
             acting = statistics.median(turn[index] / turn[0] - 1 for turn in turns)

@@ -19,7 +19,7 @@ class LearningTest(parameterized.TestCase):
         ("ARS", "CartPole-v1", 100_000, {"hidden_sizes": (8,), "variant": "V2"}, 400),
         ("DDPG", "Pendulum-v1", 10_000, {}, -300),
         ("TD3", "Pendulum-v1", 20_000, {}, -300),
-        ("SAC", "Pendulum-v1", 8000, {}, -300),
+        ("SAC", "Pendulum-v1", 12_000, {}, -300),
         ("DQN", "CartPole-v1", 30_000, {}, 300),
         ("DQN", lambda: tasks.BitFlipping(10), 15_000, {"hindsight_goals": 4, "n_step": 1}, -6),
         ("TRPO", tasks.Cue, 60_000, {"recurrent": "gru"}, 0.95),

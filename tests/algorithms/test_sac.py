@@ -20,6 +20,14 @@ def sampled(actor, vector, normal):
     return actions[:, None], np.log(density / (1 - actions**2))
 
 
+def normalized_q(layers, vector, actions):
+    x = np.hstack([vector, actions])
+    for kernel, bias in layers[:-1]:
+        x = x @ kernel + bias
+        x = np.maximum(x / np.sqrt(np.mean(x**2, axis=1, keepdims=True) + 1e-6), 0)
+    return (x @ layers[-1][0] + layers[-1][1])[:, 0]
+
+
 @given(st.floats(-1e4, 1e4), st.floats(-1e3, 1e3), st.floats(-6, 6))
 def test_log_probability_and_its_gradient_stay_finite_at_the_bounds(mean, log_std, normal):
     outputs = tf.constant([[mean, log_std]], tf.float32)
@@ -31,9 +39,14 @@ def test_log_probability_and_its_gradient_stay_finite_at_the_bounds(mean, log_st
 
 
 class UpdateTest(parameterized.TestCase):
+    @parameterized.parameters((q, 1.0), (normalized_q, 0.4))
     @pytest.mark.slow
-    def test_takes_the_step_that_numpy_computes(self):
+    def test_takes_the_step_that_numpy_computes(self, q, pessimism):
+        def mixed(twins):
+            return pessimism * np.min(twins, axis=0) + (1 - pessimism) * np.mean(twins, axis=0)
+
         settings = {"initial_temperature": 0.3, "optimizer": "sgd", "learning_rate": 0.1}
+        settings |= {"pessimism": pessimism, "normalize_critic": q is normalized_q}
         learner = tiny("SAC", steps_per_update=4, target_entropy=2.0, **settings).learner
         for index, critic in enumerate(learner.critics):
             with editing(critic.target) as target:
@@ -44,7 +57,7 @@ class UpdateTest(parameterized.TestCase):
         actor, before = layers_of(learner.actor.network), flat_weights(learner.actor.network)
         actions, log_probs = sampled(actor, batch["next_vector"], batch["next_noise"])
         twins = [q(layers_of(c.target), batch["next_vector"], actions) for c in learner.critics]
-        targets = batch["rewards"] + batch["discounts"] * (np.minimum(*twins) - 0.3 * log_probs)
+        targets = batch["rewards"] + batch["discounts"] * (mixed(twins) - 0.3 * log_probs)
         values = [
             q(layers_of(c.network), batch["vector"], batch["actions"]) for c in learner.critics
         ]
@@ -58,17 +71,27 @@ class UpdateTest(parameterized.TestCase):
             ]
             actions, log_probs = sampled(layers, batch["vector"], batch["noise"])
             twins = [q(layers_of(c.network), batch["vector"], actions) for c in learner.critics]
-            return np.mean(0.3 * log_probs - np.minimum(*twins))
+            return np.mean(0.3 * log_probs - mixed(twins))
 
         shifts = 1e-6 * np.eye(len(before))
         slopes = np.array([actor_loss(before + d) - actor_loss(before - d) for d in shifts]) / 2e-6
         np.testing.assert_allclose(
             flat_weights(learner.actor.network), before - 0.1 * slopes, atol=1e-6
         )
-        entropy = -sampled(actor, batch["vector"], batch["noise"])[1].mean()
-        self.assertAlmostEqual(metrics["entropy"], entropy, places=5)
+        self.assertAlmostEqual(metrics["entropy"], -log_probs.mean(), places=5)
         # The entropy is below its target, and Adam's first step has the size of the rate.
         self.assertAlmostEqual(float(learner.log_temperature.value), np.log(0.3) + 0.1, places=4)
+
+    def test_policy_delay_spaces_the_steps_of_the_actor_and_the_temperature(self):
+        with eagerly():
+            iterate(agent := tiny("SAC", policy_delay=3), 3)
+        learner = agent.learner
+        optimizers = (
+            learner.critics[1].optimizer,
+            learner.actor.optimizer,
+            learner.temperature_optimizer,
+        )
+        self.assertEqual([int(x.iterations.value) for x in optimizers], [10, 3, 3])
 
     def test_temperature_can_be_fixed(self):
         with eagerly():

@@ -14,6 +14,7 @@ from rlkit.networks.dense import apply_layers
 from rlkit.networks.initializers import parse_initializer
 from rlkit.networks.natural_gradient import conjugate_gradient
 from rlkit.networks.network import Architecture, Network
+from rlkit.networks.optimizers import make_optimizer
 from rlkit.networks.quick_call import QuickCall
 from rlkit.networks.recurrent import Recurrent
 from rlkit.networks.steps import Compiled
@@ -23,6 +24,18 @@ from rlkit.policies.numpy_network import ACTIVATIONS
 def randomize(layer, rng, scale=0.5):
     for variable in layer.trainable_variables:
         variable.assign(rng.normal(0, scale, variable.shape))
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_fused_adam_takes_the_steps_of_kerass_own(xla):
+    rng, options = np.random.default_rng(0), {"beta_1": 0.8, "epsilon": 1e-3, "weight_decay": 0.1}
+    ours, theirs = ([keras.Variable(np.ones((2, 3)), dtype="float32")] for _ in range(2))
+    fused, plain = make_optimizer(ours, 0.1, "adam", options), keras.optimizers.Adam(0.1, **options)
+    step = Compiled(lambda gradient: fused.apply([gradient], ours), xla=xla)
+    for gradient in rng.normal(0, 0.01, (5, 2, 3)).astype(np.float32):
+        step(tf.constant(gradient))
+        plain.apply([tf.constant(gradient)], theirs)
+    np.testing.assert_allclose(ours[0].numpy(), theirs[0].numpy(), rtol=1e-4)
 
 
 class ForwardTest(parameterized.TestCase):

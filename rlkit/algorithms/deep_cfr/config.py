@@ -41,6 +41,7 @@ class DeepCFRConfig(Config):
     traversal_jobs: int = setting(
         8, "Jobs that a batch is split into. More workers than this do not help.", at_least=1
     )
+    collect_ahead: bool = common("collect_ahead", False)
     reservoir_bytes: int | None = setting(
         None, "RAM for all reservoirs together, in place of memory_capacity.", at_least=1
     )

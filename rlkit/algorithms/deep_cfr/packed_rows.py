@@ -22,6 +22,13 @@ class PackedRows:
         self._values = np.zeros(self.width, np.float32)  # What a set bit stands for.
         self._allocate(capacity, np.full(self.width, _BIT, np.int8))
 
+    @classmethod
+    def of(cls, rows: Array, units: Array) -> "PackedRows":
+        empty = cls(0, units)
+        packed = empty.repack(len(rows), np.arange(0), empty.wider_kinds(rows))
+        packed[:] = rows
+        return packed
+
     def _allocate(self, capacity: int, kinds: Array) -> None:
         self._kinds = kinds
         self._bytes_at, self._floats_at = (np.flatnonzero(kinds == k) for k in (_BYTE, _FLOAT))

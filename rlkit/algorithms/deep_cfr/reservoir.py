@@ -174,7 +174,6 @@ class Reservoir:
 
     def _packed(self, inputs: Array, legal: Array, counts: Array) -> State:
         """Converts the arrays of a checkpoint from before rows were packed."""
-        packed = self.inputs.repack(len(inputs), np.arange(0), self.inputs.wider_kinds(inputs))
-        packed[:] = inputs
+        packed = PackedRows.of(inputs, self.inputs._units)
         flags, counts = np.packbits(legal, axis=1), counts.astype(np.uint32)
         return {"packed": packed.get_state(len(inputs)), "flags": flags, "counts": counts}

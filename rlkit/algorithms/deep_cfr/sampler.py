@@ -24,7 +24,7 @@ from rlkit.algorithms.deep_cfr.traversers import (
     traversing,
 )
 from rlkit.core import phases, seeding
-from rlkit.core.errors import GameError
+from rlkit.core.errors import ConfigError, GameError
 from rlkit.core.machine import Widths
 from rlkit.core.storage import Array, State
 from rlkit.experience.base import Experience
@@ -74,6 +74,11 @@ class Traversals(Experience):
     def _open(self, source: GameSource, placement: Placement) -> None:
         config = self.config
         self.spec = spec = GameSpec.of(source, config, marks_player=self.marks_player)
+        if config.collect_ahead and spec.players == 1:
+            raise ConfigError(
+                "collect_ahead traverses for one player while it fits another's network, and this "
+                "game has only one. Turn it off."
+            )
         if config.single_deep_cfr:
             require_history(source.game.new_initial_state())
         self._batch_sizes, self._splits = [1] * spec.players, [False] * spec.players
@@ -98,8 +103,13 @@ class Traversals(Experience):
             Reservoir(rows, units, spec.actions, **options)
             for units in (*[scale] * spec.players, np.r_[scale, np.ones(spec.marks)])
         )
+        self.histories = self._new_histories()
+        self._waiting: list[dict[str, Any]] = []  # With collect_ahead, the last player's batch.
+
+    def _new_histories(self) -> Reservoir:
+        spec = self.spec
         units = np.r_[np.tile(spec.tensor_scale, spec.players), np.ones(spec.players)]
-        self.histories = Reservoir(None, units, spec.actions, merge=False, max_bytes=_HISTORY_BYTES)
+        return Reservoir(None, units, spec.actions, merge=False, max_bytes=_HISTORY_BYTES)
 
     def _widths(self) -> Widths:
         width = max(self.spec.width, self.spec.inputs.tensor_width) + self.spec.marks
@@ -116,13 +126,19 @@ class Traversals(Experience):
     def batches(self, learner: Any, iteration: int) -> Iterator[dict[str, Any]]:
         """Yields each player in turn, with their reservoir after their traversals."""
         for player in range(len(self._finished), self.spec.players):
-            self.collect(
-                player, learner.strategies(player), iteration + 1, learner.baseline(player)
-            )
-            batch = {"player": player, "reservoir": self.advantages[player]}
-            yield batch | {"histories": self.histories}
-            self.histories.clear()
+            plan = player, learner.strategies(player), iteration + 1, learner.baseline(player)
+            yield from self._overlap.of(self._waiting, functools.partial(self.collect, *plan))
+            self._waiting = []
+            if self.config.collect_ahead:
+                self._waiting = [self._batch_for(player, self.histories)]
+                self.histories = self._new_histories()
+            else:
+                yield self._batch_for(player, self.histories)
+                self.histories.clear()
             self._finished, self._turn = [*self._finished, self._turn], _Turn()
+
+    def _batch_for(self, player: int, histories: Reservoir) -> dict[str, Any]:
+        return {"player": player, "reservoir": self.advantages[player], "histories": histories}
 
     def report(self) -> tuple[int, dict[str, float]]:
         turns, self._finished = self._finished, []
@@ -276,6 +292,11 @@ class Traversals(Experience):
         if self._finished or self._turn.rng:
             turns = [dataclasses.asdict(turn) for turn in (*self._finished, self._turn)]
             state["paused"] = {"turns": turns, "histories": self.histories.get_state()}
+        for batch in self._waiting:
+            state["waiting"] = {
+                "player": batch["player"],
+                "histories": batch["histories"].get_state(),
+            }
         return state
 
     def set_state(self, state: State) -> None:
@@ -287,6 +308,9 @@ class Traversals(Experience):
         if paused := state.get("paused"):
             *self._finished, self._turn = (_Turn(**turn) for turn in paused["turns"])
             self.histories.set_state(paused["histories"])
+        if waiting := state.get("waiting"):
+            self._waiting = [self._batch_for(int(waiting["player"]), self._new_histories())]
+            self._waiting[0]["histories"].set_state(waiting["histories"])
 
 
 def _max_nodes(config: Any, widths: Widths) -> int:

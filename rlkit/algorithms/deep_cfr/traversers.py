@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from rlkit.algorithms.deep_cfr.baseline import Baseline, ValueSamples
+from rlkit.algorithms.deep_cfr.packed_rows import PackedRows
 from rlkit.algorithms.deep_cfr.traversal import Samples, traverse
 from rlkit.core import phases
 from rlkit.core.storage import Array
@@ -69,10 +70,19 @@ class Rows:
         tensors = inputs.canonical(tensors)
         return cls(keys_of(players, tensors, legal), players, tensors, legal, values, weights)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Between processes, the tensors go packed. Most of their columns then take a bit."""
+        tensors = PackedRows.of(self.tensors, np.ones(self.tensors.shape[1]))
+        return _unpacked_rows, (vars(self) | {"tensors": tensors},)
+
     def with_choice(self) -> "Rows":
         """Leaves out forced moves, which teach nothing."""
         kept = self.legal.sum(axis=1) > 1
         return self if kept.all() else Rows(*(column[kept] for column in vars(self).values()))
+
+
+def _unpacked_rows(fields: dict[str, Any]) -> Rows:
+    return Rows(**fields | {"tensors": fields["tensors"][np.arange(len(fields["keys"]))]})
 
 
 @dataclasses.dataclass(frozen=True)

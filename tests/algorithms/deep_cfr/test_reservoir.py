@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from absl.testing import parameterized
@@ -5,6 +7,7 @@ from hypothesis import given, strategies as st
 
 from rlkit.algorithms.deep_cfr.key_index import KeyIndex
 from rlkit.algorithms.deep_cfr.reservoir import Reservoir
+from rlkit.algorithms.deep_cfr.traversers import Rows
 from rlkit.core import storage
 
 ONE = np.ones(1, np.float32)
@@ -142,3 +145,17 @@ class PackingTest(parameterized.TestCase):
         self.assertGreater(stored, 85_000)
         self.assertAlmostEqual(reservoir.importance().sum() / 6000, 1, delta=0.1)
         self.assertAlmostEqual(np.mean(reservoir.keys >= 5000), 1 / 6, delta=0.04)
+
+
+def test_samples_travel_packed_and_lose_nothing():
+    rng = np.random.default_rng(0)
+    numbers = (
+        rng.integers(2, size=(999, 400)),
+        rng.integers(99, size=(999, 2)),
+        rng.random((999, 2)),
+    )
+    tensors = np.hstack(numbers).astype(np.float32)
+    rows = Rows(*np.ones((2, 999), int), tensors, tensors[:, :3] > 0, tensors[:, :3], np.ones(999))
+    sent = pickle.dumps(rows)
+    assert len(sent) < tensors.nbytes / 10
+    np.testing.assert_equal(vars(pickle.loads(sent)), vars(rows))

@@ -1,0 +1,59 @@
+"""The rows of the speed benchmark, with rlkit's names for the settings."""
+
+from typing import Any, NamedTuple
+
+
+class Case(NamedTuple):
+    algo: str
+    env: str
+    peers: tuple[str, ...]
+    settings: dict[str, Any]
+    note: str = ""
+
+    @property
+    def name(self) -> str:
+        return ", ".join(filter(None, (self.algo, self.note, self.env)))
+
+
+_ON_POLICY: dict[str, Any] = {"num_envs": 16, "hidden_sizes": [64, 64]}
+TRPO = _ON_POLICY | {
+    "rollout_steps": 256,
+    "cg_iterations": 15,
+    "value_epochs": 10,
+    "value_batch_size": 128,
+}
+PPO = _ON_POLICY | {"rollout_steps": 128, "epochs": 10, "batch_size": 64}
+OFF_POLICY: dict[str, Any] = {"batch_size": 256, "steps_per_update": 32, "warmup_steps": 256}
+# The peers have plain DQN alone.
+_DQN = OFF_POLICY | {"updates_per_step": 1, "n_step": 1, "double": False, "dueling": False}
+_DQN |= {"epsilon": 0.05, "target_rate": 1, "target_period": 256}
+_NATURE = {"encoder": "scripts.examples.nature:encoder", "hidden_sizes": [], "seed_episodes": False}
+PONG_PPO = _NATURE | {"num_envs": 8, "rollout_steps": 128, "epochs": 4, "batch_size": 256}
+PONG_PPO |= {"share_encoder": True}
+PONG_DQN = _DQN | _NATURE | {"batch_size": 32, "steps_per_update": 4, "updates_per_step": 0.25}
+PONG_DQN |= {"replay_capacity": 10_000, "rollout_steps": 32, "warmup_steps": 32}
+_LSTM = PPO | {"epochs": 4, "batch_size": 512, "recurrent": "lstm", "recurrent_size": 64}
+VECTOR = PPO | {"num_envs": 256, "rollout_steps": 32, "epochs": 4, "batch_size": 1024}
+VECTOR |= {"is_vector": True}
+
+_ENVS, _SB3, _CONTRIB = ("CartPole-v1", "HalfCheetah-v5"), "stable_baselines3", "sb3_contrib"
+CASES = [
+    *(Case("TRPO", env, (_CONTRIB,), TRPO) for env in _ENVS),
+    *(Case("PPO", env, ("sbx",), PPO) for env in _ENVS),
+    *(Case("ARS", env, (_CONTRIB,), {"num_directions": 8}) for env in _ENVS),
+    *(
+        Case(algo, env, peers, settings | {"hidden_sizes": [width, width]}, f"{width}x{width}")
+        for width in (64, 256)
+        for algo, env, peers, settings in (
+            ("DDPG", "Pendulum-v1", ("sbx",), OFF_POLICY),
+            ("TD3", "Pendulum-v1", ("sbx",), OFF_POLICY),
+            ("SAC", "Pendulum-v1", ("sbx", _SB3), OFF_POLICY),
+            ("DQN", "CartPole-v1", ("sbx", _SB3), _DQN),
+        )
+    ),
+    Case("PPO", "CartPole-v1", ("rejax",), VECTOR, "vector of 256"),
+    Case("PPO", "CartPole-v1", ("rejax",), PPO | {"is_vector": True}, "vector of 16"),
+    Case("PPO", "CartPole-v1", (_CONTRIB,), _LSTM, "LSTM"),
+    Case("PPO", "ALE/Pong-v5", (_SB3,), PONG_PPO),
+    Case("DQN", "ALE/Pong-v5", (_SB3,), PONG_DQN),
+]
