@@ -5,7 +5,7 @@ import numpy as np
 from rlkit.core.storage import Array, State, copy_into
 
 _LEAST_ERROR = 1e-4  # So that every row can be drawn.
-_ROOTS = 32_768  # One cumulative sum over so many nodes is quicker than the levels above them.
+_ROOTS = 4096  # One cumulative sum over so many nodes is quicker than the levels above them.
 
 
 class Priorities:
@@ -35,7 +35,7 @@ class Priorities:
         points = np.arange(shape[1])[:, None] + rng.random(shape[::-1])
         points *= ends[-1] / shape[1]
         nodes = ends[:-1].searchsorted(points, "right")
-        points -= ends.take(nodes) - roots.take(nodes)
+        points -= (ends - roots).take(nodes)
         nodes += self._roots
         for _ in range(self._depth):
             nodes += nodes
