@@ -64,7 +64,7 @@ class Batcher:
         config, starts, observations = self._config, rollout.starts(), rollout.observations[:-1]
         vector, pixels = policy.scaling(observations["vector"]), observations["pixels"]
         inputs, is_shared = (vector, pixels), getattr(config, "share_encoder", False)
-        actor, on_steps = policy.network, critic
+        actor, on_steps, more = policy.network, critic, more_of(observations)
         if is_shared:  # One pass of the encoder then serves both.
             inputs = _by_step(critic.encoder, vector, pixels), pixels[..., :0]
             actor, on_steps = (dataclasses.replace(x, encoder=None) for x in (actor, critic))
@@ -74,7 +74,7 @@ class Batcher:
             return critic(*observed, state, more=more_of(records))[0][:, 0]
 
         values, next_values, critic_states = self._evaluate(
-            rollout, on_steps, inputs, more_of(observations), value_of
+            rollout, on_steps, inputs, more, value_of
         )
         reward_scale = self._reward_scale(rollout, starts)
         advantages = generalized_advantages(
@@ -94,7 +94,7 @@ class Batcher:
             "weights": (~rollout.idle).astype(np.float32),
             "pixels": pixels if pixels.size else None,
             "legal": policy.spec.legal(observations),
-            "critic_inputs": more_of(observations),
+            "critic_inputs": more,
             "starts": starts if config.recurrent else None,
         }
         if is_shared or getattr(config, "collect_ahead", False):

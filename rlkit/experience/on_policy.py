@@ -20,9 +20,8 @@ class OnPolicy(Collector):
 
     def build(self) -> None:
         super().build()
-        self._waiting: list[
-            dict[str, Any]
-        ] = []  # With collect_ahead, the last iteration's batches.
+        # With collect_ahead, the last iteration's batches.
+        self._waiting: list[dict[str, Any]] = []
 
     @abc.abstractmethod
     def _collecting(self, learner: Any, iteration: int) -> Callable[[], list[dict[str, Any]]]:

@@ -52,9 +52,9 @@ def _product_of_rows(rows: Any, kernel: Any) -> Any:
 
     def backward(cotangent: Any) -> tuple[Any, Any]:
         of_rows = tf.matmul(cotangent, kernel, transpose_b=True)
+        if units == 1:
+            return of_rows, tf.matmul(rows, cotangent, transpose_a=True)
         if units < _NARROW:
-            if units == 1:
-                return of_rows, tf.matmul(rows, cotangent, transpose_a=True)
             return of_rows, _result_transposed(tf.matmul(_operand_transposed(cotangent), rows))
         return of_rows, tf.matmul(_operand_transposed(rows), cotangent)
 
