@@ -10,6 +10,7 @@ from rlkit.core.errors import DivergenceError
 from rlkit.core.storage import Array
 
 FEW = 12  # On this many numbers at most, Python's arithmetic is quicker than NumPy's calls.
+ALIGNMENT = 64  # In bytes. TensorFlow can share only an array that starts at a multiple.
 _MAX_TILED = 8192
 
 
@@ -25,6 +26,12 @@ def tiled(constants: Array, rows: int) -> Array:
     if constants.ndim > 1 or rows * constants.size > _MAX_TILED:
         return constants
     return constants[None].repeat(rows, axis=0)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """For images, so that a train step can read them where they are."""
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % ALIGNMENT)
 
 
 def finite_floats(metrics: Mapping[str, Any]) -> dict[str, float]:

@@ -74,12 +74,15 @@ class ArrayBatch(EnvBatch):
     def step(self, slots: Sequence[int], actions: Any) -> Steps:
         rows = np.array(slots)
         result = self._envs.step(rows.copy(), actions)
-        observations, *results = self._checked_step(result, len(rows))
-        steps = self._count(rows, np.arange(len(rows)), *results)
+        observations, rewards, ends, infos = self._checked_step(result, len(rows))
+        self._count(rows, rewards)
+        for row in range(len(slots)) if self._options.info_keys else ends:
+            self._read_row(slots[row], infos, row, row in ends)
+        ended = {slots[row]: is_terminal for row, is_terminal in ends.items()}
         self._store(rows, observations)
-        self._read_masks(rows, results[-1], steps.ended)
-        self._check(rows, steps.ended)
-        return steps
+        self._read_masks(rows, infos, ended)
+        self._check(rows, ended)
+        return Steps(rewards, ended)
 
     def close(self) -> None:
         self._envs.close()
@@ -87,7 +90,8 @@ class ArrayBatch(EnvBatch):
     def _outermost(self) -> Any:
         return self._envs
 
-    def _checked_step(self, result: Any, count: int) -> tuple[Any, Array, Array, Array, Any]:
+    def _checked_step(self, result: Any, count: int) -> tuple[Any, Array, dict[int, bool], Any]:
+        """Gives observations, rewards, whether each row that ended has terminated, and info."""
         columns = [np.asarray(column) for column in result[1:-1]]
         if [(x.shape, x.dtype.kind in "biuf") for x in columns] != [((count,), True)] * 3:
             raise EnvError(
@@ -95,30 +99,21 @@ class ArrayBatch(EnvBatch):
                 f"and info. The middle three need numbers of shape ({count},)."
             )
         rewards, terminated, truncated = columns
-        return result[0], rewards.astype(np.float64), terminated != 0, truncated != 0, result[4]
+        ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+        ends = {row: bool(terminated[row]) for row in ended}
+        return result[0], rewards.astype(np.float64), ends, result[4]
 
-    def _count(
-        self,
-        slots: Array,
-        rows: Array,
-        rewards: Array,
-        terminated: Array,
-        truncated: Array,
-        infos: Any,
-    ) -> Steps:
-        """Adds a step to the episodes of `slots`, whose results are in `rows` of the arrays."""
-        rewards, has_ended = rewards[rows], (terminated | truncated)[rows]
+    def _count(self, slots: Array | slice, rewards: Array) -> None:
+        """Adds a step to the episodes of `slots`."""
         self.lengths[slots] += 1
         if not all_finite(rewards):
             first = np.isfinite(rewards).argmin()
-            self._as_reward(slots[first], rewards[first])
+            self._as_reward(np.arange(len(self.lengths))[slots][first], rewards[first])
         self.returns[slots] += rewards
-        keys = self._options.info_keys
-        for index in range(len(slots)) if keys else np.flatnonzero(has_ended).tolist():
-            info = self._info_of(infos, rows[index], None if has_ended[index] else keys)
-            self._read_info(slots[index], info, has_ended[index])
-        ends = zip(slots[has_ended].tolist(), terminated[rows][has_ended].tolist(), strict=True)
-        return Steps(rewards, dict(ends))
+
+    def _read_row(self, slot: int, infos: Any, row: int, has_ended: bool) -> None:
+        info = self._info_of(infos, row, None if has_ended else self._options.info_keys)
+        self._read_info(slot, info, has_ended)
 
     def _info_of(self, infos: Any, row: int, keys: Any = None) -> Mapping[str, Any]:
         return info_of_row(infos, row, keys)

@@ -49,9 +49,13 @@ class VectorBatch(ArrayBatch):
         stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(self._inner, "autoreset_mode", stated))
         self._holds_envs = isinstance(self._inner, SyncVectorEnv | AsyncVectorEnv)
-        self._all, self._following = np.arange(count), self.observations.copy()
+        # Bytes are quicker to copy than records.
+        self._bytes = self.observations.view(np.uint8).reshape(count, -1)
+        self._all, self._following = np.arange(count), self._bytes.copy()
         self._finals: dict[int, Any] = {}
-        self._has_ended, self._is_idle = np.zeros((2, count), bool)
+        # Few copies end at once, and a list costs nothing at a step where none does.
+        self._ended: list[int] = []
+        self._idle: list[int] = []
         self._is_seeded = _is_envpool(env)  # That is seeded when it is made, and only then.
         self.takes_seeds = not self._is_seeded
 
@@ -64,7 +68,7 @@ class VectorBatch(ArrayBatch):
         seed = [seeds.get(row, first + row) for row in range(len(self._all))]
         given = {} if self._is_seeded else {"seed": seed if self._holds_envs else first}
         self._is_seeded |= not self._options.seed_episodes
-        self._has_ended[:] = self._is_idle[:] = False
+        self._ended, self._idle = [], []
         self._begin(self._all.tolist())
         self._take_first(self._all, self._envs.reset(**given))
 
@@ -74,30 +78,41 @@ class VectorBatch(ArrayBatch):
 
     def step(self, slots: Sequence[int], actions: Any) -> Steps:
         self._go_on()
-        rows, idle = np.array(slots), self._is_idle.copy()
-        if len(rows) < len(self._all):
+        count, idle, is_same_step = (
+            len(self._all),
+            self._idle,
+            self._mode is AutoresetMode.SAME_STEP,
+        )
+        rows = slice(None) if len(slots) == count else np.array(slots)
+        if len(slots) < count:
             actions = self._for_all_copies(rows, actions)
-        result = self._checked_step(self._envs.step(actions), len(self._all))
-        observations, rewards, terminated, truncated, infos = result
-        self._is_idle[:], self._has_ended[:] = False, (terminated | truncated) & ~idle
-        ended = np.flatnonzero(self._has_ended)
+        observations, rewards, ends, infos = self._checked_step(self._envs.step(actions), count)
+        for row in idle:
+            rewards[row] = 0
+            ends.pop(row, None)
+        self._ended, self._idle = list(ends), []
         if self._mode is AutoresetMode.NEXT_STEP:
-            self._following[ended] = self.observations[ended]
+            self._keep_following()
         self._store(self._all, observations)
-        is_same_step = self._mode is AutoresetMode.SAME_STEP
-        self._read_masks(self._all, infos, () if is_same_step else set(ended.tolist()))
-        if is_same_step and len(ended):
-            self._following[ended] = self.observations[ended]
-            self._store_final(ended, infos)
-        live = rows[~idle[rows]]
-        steps = self._count(live, live, rewards, terminated, truncated, infos)
-        self._check(self._all, dict.fromkeys(ended.tolist(), True))
-        waited = rows[idle[rows]].tolist()
-        all_ended = dict(sorted((steps.ended | dict.fromkeys(waited, True)).items()))
-        return Steps(np.where(idle, 0.0, rewards)[rows], all_ended, waited)
+        self._read_masks(self._all, infos, () if is_same_step else ends)
+        if is_same_step:
+            self._keep_following()
+            self._store_final(infos)
+        played = range(count) if len(slots) == count else set(slots)
+        waited = [row for row in idle if row in played]
+        self._count(rows, rewards := rewards[rows])
+        for row in waited:
+            self.lengths[row] -= 1
+        ended = {row: is_terminal for row, is_terminal in ends.items() if row in played}
+        for row in sorted(set(slots).difference(idle)) if self._options.info_keys else ended:
+            self._read_row(row, infos, row, row in ended)
+        self._check(self._all, ends)
+        if waited:
+            ended = dict(sorted((ended | dict.fromkeys(waited, True)).items()))
+        return Steps(rewards, ended, waited)
 
     def raw_observation(self, slot: int) -> Any:
-        is_replaced = self._has_ended[slot] and self._mode is AutoresetMode.SAME_STEP
+        is_replaced = slot in self._ended and self._mode is AutoresetMode.SAME_STEP
         return self._finals[slot] if is_replaced else super().raw_observation(slot)
 
     def close(self) -> None:
@@ -106,16 +121,21 @@ class VectorBatch(ArrayBatch):
 
     def _go_on(self) -> None:
         """Moves the copies whose episode has ended on to their next one."""
-        if not self._has_ended.any():
+        if not (rows := self._ended):
             return
-        rows, mask = np.flatnonzero(self._has_ended), self._has_ended.copy()
-        self._has_ended[:] = False
+        self._ended = []
         if self._mode is AutoresetMode.DISABLED:
-            self._take_first(rows, self._envs.reset(options={"reset_mask": mask}))
+            mask = np.isin(self._all, rows)
+            self._take_first(np.array(rows), self._envs.reset(options={"reset_mask": mask}))
             return
-        self.observations[rows] = self._following[rows]
-        self._is_idle[rows] = self._mode is AutoresetMode.NEXT_STEP
+        self._bytes[rows] = self._following[rows]
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._idle = rows
         self._check(rows, {})
+
+    def _keep_following(self) -> None:
+        if rows := self._ended:
+            self._following[rows] = self._bytes[rows]
 
     def _take_first(self, rows: Array, result: tuple[Any, Any]) -> None:
         others = self.observations.copy()  # A wrapper may give them anew, and other than before.
@@ -125,8 +145,8 @@ class VectorBatch(ArrayBatch):
         self._read_masks(rows, result[1])
         self._check(rows, {})
 
-    def _store_final(self, rows: Array, infos: Any) -> None:
-        for row in rows.tolist():
+    def _store_final(self, infos: Any) -> None:
+        for row in self._ended:
             try:
                 self._finals[row] = info_of_row(infos, row, ["final_obs"])["final_obs"]
                 self._write(row, self._finals[row])
@@ -144,7 +164,7 @@ class VectorBatch(ArrayBatch):
         info = info_of_row(infos, row, keys and [*keys, "final_info"])
         return {**info, **(info.get("final_info") or {})}
 
-    def _for_all_copies(self, rows: Array, actions: Any) -> Any:
+    def _for_all_copies(self, rows: Any, actions: Any) -> Any:
         """The copies that nobody is playing take a legal action."""
         layout = self.spec.actions
         zeros = np.zeros((len(self._all), layout.output_width), np.float32)

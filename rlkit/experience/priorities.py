@@ -6,6 +6,7 @@ from rlkit.core.storage import Array, State, copy_into
 
 _LEAST_ERROR = 1e-4  # So that every row can be drawn.
 _ROOTS = 4096  # One cumulative sum over so many nodes is quicker than the levels above them.
+_SWEEP = 4  # To sum so many nodes in order costs as much as to look one up.
 
 
 class Priorities:
@@ -55,10 +56,11 @@ class Priorities:
         nodes = rows + self._leaves
         self._sums[nodes] = priorities
         pairs = self._sums.view(np.complex128)  # So that one look-up gives both children.
-        for _ in range(self._depth):
+        for size in (self._leaves >> level for level in range(1, self._depth + 1)):
             nodes >>= 1
-            children = pairs.take(nodes)
-            self._sums[nodes] = children.real + children.imag
+            where = slice(size, 2 * size) if size <= _SWEEP * len(nodes) else nodes
+            children = pairs[where]
+            self._sums[where] = children.real + children.imag
 
     def get_state(self) -> State:
         return {"values": self._sums[self._leaves :][: self._size], "largest": self._largest}

@@ -8,6 +8,7 @@ import numpy as np
 
 from rlkit.core import seeding
 from rlkit.core.arithmetic import users_arithmetic
+from rlkit.core.numerics import aligned_empty
 from rlkit.core.storage import Array
 from rlkit.envs.batch import EnvBatch, Steps
 from rlkit.envs.calls import Call
@@ -82,7 +83,11 @@ def end_to_end(steps: Sequence[Rollout], states: Array) -> Rollout:
 
 
 def _joined(arrays: list[Array], axis: int = 0) -> Array:
-    return np.concatenate(arrays, axis, dtype=arrays[0].dtype)
+    shape, dtype = list(arrays[0].shape), arrays[0].dtype
+    if not dtype.names:
+        return np.concatenate(arrays, axis, dtype=dtype)
+    shape[axis] = sum(array.shape[axis] for array in arrays)
+    return np.concatenate(arrays, axis, aligned_empty(tuple(shape), dtype))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +108,7 @@ class Recorder:
     def run(self, choose: Choose, noise: Array, state: Array) -> Rollout:
         """Takes a step in each env for each row of `noise`."""
         envs, current, (steps, count) = self.envs, self.envs.observations, noise.shape[:2]
-        observations = np.zeros((steps + 1, count), current.dtype)
+        observations = aligned_empty((steps + 1, count), current.dtype)
         # Copying bytes takes a fraction of the time of copying records.
         stored, current_bytes = observations.view(np.uint8), current.view(np.uint8)
         states = np.empty((steps + 1, *state.shape), state.dtype)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rlkit.core.numerics import aligned_empty
 from rlkit.core.storage import Array, State, copy_into
 from rlkit.experience.frames import Frames
 from rlkit.experience.recorder import Rollout
@@ -86,7 +87,7 @@ class ReplayBuffer:
         fields = {name: records[name] for name in self._plain}
         if self._images:
             numbers = records["frames"].reshape(rows.size, -1)
-            pixels = np.empty((rows.size, *self._record["pixels"].shape), np.uint8)
+            pixels = aligned_empty((rows.size, *self._record["pixels"].shape), np.uint8)
             for frames, columns, own in self._images:
                 frames.read(numbers[:, own], pixels[:, columns])
             fields["pixels"] = pixels.reshape(*rows.shape, -1)

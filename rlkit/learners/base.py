@@ -114,8 +114,10 @@ class Learner(abc.ABC):
         return optimizer
 
     def compile(self, step: Callable[..., Any]) -> Any:
-        """Wraps a train step in `tf.function`, with XLA unless the networks have an encoder."""
-        self._compiled.append(Compiled(step, xla=not self._has_encoder))
+        """Wraps a train step in `tf.function`, with XLA unless that would slow an encoder down."""
+        encoders = self._encoders if self._has_encoder else None
+        xla = encoders is None or encoders.suits_xla
+        self._compiled.append(Compiled(step, xla=xla, is_xla_optional=encoders is not None))
         return self._compiled[-1]
 
     def current(self, name: str) -> Any:

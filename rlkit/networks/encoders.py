@@ -17,7 +17,9 @@ from rlkit.networks.backend import keras, require_usable_tensorflow, tf
 from rlkit.networks.ids import require_unscaled_ids
 from rlkit.networks.images import ImageEncoder
 from rlkit.networks.keras_json import describe_model
+from rlkit.networks.shared_images import as_tensor
 from rlkit.networks.steps import Compiled
+from rlkit.networks.xla_choice import suits_xla
 from rlkit.spaces import ObservationLayout
 from rlkit.spaces.observations import pixel_scale_of
 
@@ -84,6 +86,10 @@ class EncoderFactory:
         """Whether it is the built-in encoder, on planes or codes."""
         contents = {leaf.treatment.content for leaf in self._layout.tree.leaves}
         return self._name == CNN_SOURCE and bool(contents & {"planes", "codes"})
+
+    @property
+    def suits_xla(self) -> bool:
+        return bool(self._made) and suits_xla(self._made[0]._apply.function.get_concrete_function())
 
     def make(self) -> "ObservationEncoder | None":
         if self._builder is None:
@@ -226,7 +232,7 @@ class FrozenEncoder:
 
     def __call__(self, vector: Array, pixels: Array) -> Array:
         require_usable_tensorflow()
-        inputs = tf.constant(vector), tf.constant(pixels)
+        inputs = tf.constant(vector), as_tensor(pixels)
         return self._encoder._apply(self._weights, *inputs).numpy()
 
     def ops(self, vector: Any, pixels: Any, ops: Any) -> Any:

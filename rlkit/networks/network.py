@@ -23,7 +23,8 @@ from rlkit.spaces import ObservationLayout
 
 
 def _encode(encoder: ObservationEncoder, vector: Any, pixels: Any) -> Any:
-    return encoder({"vector": vector} | ({} if pixels is None else {"pixels": pixels}))
+    features = encoder({"vector": vector} | ({} if pixels is None else {"pixels": pixels}))
+    return tf.ensure_shape(features, (vector.shape[0], None))  # A user's op may lose the size.
 
 
 def _rows(inputs: Mapping[str, Any], name: str) -> Any:

@@ -8,6 +8,7 @@ from rlkit.core.errors import ConfigError
 from rlkit.networks.backend import tf
 from rlkit.networks.freeing import STEP_NAME, call_freeably
 from rlkit.networks.gpu import in_full_precision
+from rlkit.networks.shared_images import with_shared_images
 
 _MAX_LOGGED = 32  # The loop's sums are allocated before the step says what it logs.
 
@@ -15,32 +16,49 @@ _MAX_LOGGED = 32  # The loop's sums are allocated before the step says what it l
 class Compiled:
     """A `tf.function` that can drop its traces. XLA compiles again for each shape, so keep them fixed.
 
-    Networks with an encoder go without XLA: on a CPU, its convolutions in a loop are 5 to 25 times
-    slower, and a user's model may hold ops that it lacks.
+    With `is_xla_optional`, a step that XLA cannot compile runs without it.
     """
 
     def __init__(
-        self, step: Callable[..., Any], *, xla: bool = True, signature: Any = None
+        self,
+        step: Callable[..., Any],
+        *,
+        xla: bool = True,
+        is_xla_optional: bool = False,
+        signature: Any = None,
     ) -> None:
-        # TensorFlow counts traces by code object, and would warn of retracing at the fifth network.
-        body: Any = functools.partial(call_freeably, step, xla)
-        body.__name__ = STEP_NAME
-        self._make = functools.partial(
-            tf.function, body, signature, jit_compile=xla, autograph=False
-        )
-        self.function: Any = self._make()
+        self._step, self._signature = step, signature
+        self._xla, self._may_leave_xla = xla, xla and is_xla_optional
         self._first_trace: Any = None
+        self.drop_traces()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return in_full_precision(self.function, *arguments, **keywords)
+        return self._run(lambda: self.function, *map(with_shared_images, arguments), **keywords)
 
     def call_first_trace(self, *arguments: Any) -> Any:
         """Skips the search for a trace that fits, for tensors whose shapes never vary."""
-        self._first_trace = self._first_trace or self.function.get_concrete_function(*arguments)
-        return in_full_precision(self._first_trace, *arguments)
+
+        def first_trace() -> Any:
+            self._first_trace = self._first_trace or self.function.get_concrete_function(*arguments)
+            return self._first_trace
+
+        return self._run(first_trace, *arguments)
+
+    def _run(self, function_of: Callable[[], Any], /, *arguments: Any, **keywords: Any) -> Any:
+        if self._may_leave_xla:
+            try:
+                return in_full_precision(function_of(), *arguments, **keywords)
+            except Exception:  # From tracing or compiling, so no variable has changed.
+                self._xla = self._may_leave_xla = False
+                self.drop_traces()
+        return in_full_precision(function_of(), *arguments, **keywords)
 
     def drop_traces(self) -> None:
-        self.function, self._first_trace = self._make(), None
+        # TensorFlow counts traces by code object, and would warn of retracing at the fifth network.
+        body: Any = functools.partial(call_freeably, self._step, self._xla)
+        body.__name__ = STEP_NAME
+        self.function = tf.function(body, self._signature, jit_compile=self._xla, autograph=False)
+        self._first_trace = None
 
 
 def mean_over_steps(step: Callable[[Any], Mapping[str, Any]], count: Any) -> dict[str, Any]:

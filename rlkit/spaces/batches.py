@@ -15,6 +15,7 @@ def batch_writer(layout: ObservationLayout, records: Array) -> Callable[[Array, 
     """Returns `write(rows, batch)`. That returns False for a batch that is unusual or wrong.
 
     The caller then writes it row by row, which names the fault. Follow it with `check_finite`.
+    `rows` must be in ascending order.
     """
     vector, pixels = records["vector"], records["pixels"]
     placed = layout.placed_leaves()
@@ -25,17 +26,18 @@ def batch_writer(layout: ObservationLayout, records: Array) -> Callable[[Array, 
             arrays = layout.tree.split(batch)
         except SpaceError:
             return False
+        at = slice(None) if len(rows) == len(records) else rows  # A slice is quicker.
         for (leaf, columns), array in zip(placed, arrays, strict=True):
             if not _fits(leaf, array, len(rows)):
                 return False
             values = array.reshape(len(rows), -1)
             if leaf.is_image:
-                pixels[rows, columns] = values
+                pixels[at, columns] = values
             elif leaf.is_categorical:
-                vector[rows, columns] = 0
+                vector[at, columns] = 0
                 vector[rows[:, None], offsets[leaf] + values.astype(np.int64)] = 1
             else:
-                vector[rows, columns] = values
+                vector[at, columns] = values
         return True
 
     return write

@@ -1,8 +1,9 @@
 """Measures workers and checkpoints, for docs/scaling.md and docs/resuming.md.
 
-    python -m scripts.benchmarks.scaling_benchmark speedup | start | traffic | memory | checkpoint
+    python -m scripts.benchmarks.scaling_benchmark speedup | traffic [--only=PPO] [--repeats=3]
+    python -m scripts.benchmarks.scaling_benchmark start | memory | checkpoint
 
-It needs Linux, two idle cores and the mujoco extra.
+It needs Linux, two idle cores and the mujoco, atari and games extras.
 """
 
 import functools
@@ -16,7 +17,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from absl import app
+from absl import app, flags
 
 import rlkit
 from rlkit.envs.env_workers import EnvWorkers
@@ -26,6 +27,9 @@ from rlkit.experience.recorder import Recorder
 from rlkit.workers.pool import Placement
 from scripts.benchmarks.cfr_benchmark import LARGE_GAMES
 from scripts.benchmarks.measuring import chosen_part, isolated, print_row, resident_gigabytes
+
+_ONLY = flags.DEFINE_string("only", "", "Runs just the rows whose name holds this text.")
+_REPEATS = flags.DEFINE_integer("repeats", 3, "Timings of each setup.", lower_bound=1)
 
 _LINK_BYTES_PER_SECOND = 125e6  # 1 Gbit/s.
 
@@ -43,38 +47,45 @@ class Burning(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.env.step(action)
 
 
-CASES = {
-    "ARS, HalfCheetah-v5": ("ARS", "HalfCheetah-v5"),
-    "PPO, 1 ms a step": ("PPO", "scripts.benchmarks.scaling_benchmark:Burning"),
-    "PPO, HalfCheetah-v5": ("PPO", "HalfCheetah-v5"),
-    "Deep CFR, flop hold'em": ("DeepCFR", LARGE_GAMES["flop_holdem"]),
+# Each row's algorithm, task, settings, and further settings on two cores.
+_AHEAD = {"collect_ahead": True}
+CASES: dict[str, tuple[str, str, str | None, dict[str, Any]]] = {
+    "ARS, HalfCheetah-v5": ("ARS", "HalfCheetah-v5", None, {}),
+    "PPO, 1 ms a step": ("PPO", "scripts.benchmarks.scaling_benchmark:Burning", None, {}),
+    "PPO, HalfCheetah-v5": ("PPO", "HalfCheetah-v5", None, _AHEAD),
+    "PPO, Pong": ("PPO", "ALE/Pong-v5", "ppo_atari", _AHEAD),
+    "Deep CFR, flop hold'em": ("DeepCFR", LARGE_GAMES["flop_holdem"], None, _AHEAD),
 }
 
 
-def warm_agent(case: str, workers: int) -> Any:
+def chosen_cases() -> list[str]:
+    return [case for case in CASES if _ONLY.value in case]
+
+
+def warm_agent(case: str, workers: int, **settings: Any) -> Any:
     if not workers:
         os.sched_setaffinity(0, {0})
-    algo, env = CASES[case]
-    agent = getattr(rlkit, algo)(env, workers=workers)
-    for _ in range(4 if algo == "DeepCFR" else 1):  # It splits none of iterations 1, 2, 4, 8, ...
+    algo, env, preset, _ = CASES[case]
+    agent = getattr(rlkit, algo)(env, preset, workers=workers, **settings)
+    # With collect_ahead, the second iteration compiles. Deep CFR splits neither among workers.
+    for _ in range(2):
         agent._iterate()
     return agent
 
 
 def rate(case: str, workers: int) -> float:
-    with warm_agent(case, workers) as agent:
+    with warm_agent(case, workers, **(CASES[case][3] if workers else {})) as agent:
         steps, started = agent.steps, time.perf_counter()
-        agent.train(seconds=5, progress=False)
-        return (agent.steps - steps) / (time.perf_counter() - started)
+        while (seconds := time.perf_counter() - started) < 5:
+            agent._iterate()
+        return (agent.steps - steps) / seconds
 
 
 def speedup() -> None:
-    for case in list(CASES)[:2]:
-        pairs = [
-            [isolated(functools.partial(rate, case, n)).value for n in (0, 2)] for _ in range(3)
-        ]
-        one, two = zip(*pairs, strict=True)
-        shown = (", ".join(f"{value:,.0f}" for value in values) for values in (one, two))
+    for case in chosen_cases():
+        jobs = [functools.partial(rate, case, workers) for workers in (0, 2)]
+        one, two = np.transpose([[isolated(x).value for x in jobs] for _ in range(_REPEATS.value)])
+        shown = ("; ".join(f"{value:,.0f}" for value in values) for values in (one, two))
         print_row(case, *shown, f"{statistics.median(two) / statistics.median(one):.2f}")
 
 
@@ -109,7 +120,7 @@ def costs(case: str, workers: int) -> tuple[float, float, float]:
 
 
 def traffic() -> None:
-    for case in CASES:
+    for case in chosen_cases():
         alone, one, two = (isolated(functools.partial(costs, case, n)).value for n in range(3))
         (_, jobs, learner), each = alone, two[0] - one[0]
         counts = np.arange(1, 10_000)

@@ -69,6 +69,12 @@ class HalfUsed(Subclassed):
         self.forgotten = self.add_weight((2,), name="forgotten")
 
 
+class OutsideXla(Subclassed):
+    def call(self, observation):
+        side = tf.numpy_function(np.sqrt, [observation["side"]], tf.float32)
+        return self.dense(tf.reshape(side, (-1, 3)))
+
+
 class EncoderTest(parameterized.TestCase):
     def saved(self, encoder):
         agent, folder = (
@@ -99,6 +105,7 @@ class EncoderTest(parameterized.TestCase):
         iterate(agent, 3, out=folder)
         self.assertTrue((flat_weights(actor_of(agent).encoder) != before).any())
         self.assertEqual(compiled_step(agent).experimental_get_tracing_count(), 1)
+        self.assertFalse(compiled_step(agent)._jit_compile)  # It has a convolution.
         self.assertEqual(early.episode().act(PROBES[0]), first)
         for policy in (rlkit.load_policy(folder), rlkit.load_agent(folder, scripted(SPACE)).policy):
             self.assertEqual(policy.episode().act(PROBES[0]), agent.policy.episode().act(PROBES[0]))
@@ -115,6 +122,14 @@ class EncoderTest(parameterized.TestCase):
             rlkit.load_policy(folder, trust=True),
         ):
             np.testing.assert_array_equal(policy.step(PROBES)[0], expected)
+
+    @parameterized.parameters((Subclassed, True), (OutsideXla, False))
+    def test_xla_trains_the_encoders_that_it_suits(self, encoder, is_xla):
+        agent = tiny("DQN", scripted(SPACE, spaces.Discrete(2)), encoder=encoder)
+        before = agent.policy._flat.network.encoder._arrays[0]
+        iterate(agent)
+        self.assertEqual(compiled_step(agent)._jit_compile, is_xla)
+        self.assertTrue((agent.policy._flat.network.encoder._arrays[0] != before).any())
 
     def test_another_function_is_noticed(self):
         folder, _ = self.saved(Subclassed)

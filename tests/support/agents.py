@@ -84,7 +84,7 @@ def state_of(agent):
 def compiled_step(agent):
     """The `tf.function` of its update."""
     step = agent.learner._train_step
-    return getattr(step, "_step", step).function
+    return getattr(step, "_on_vectors", step).function
 
 
 def flat_weights(model):
