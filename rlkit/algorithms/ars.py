@@ -54,6 +54,12 @@ class ARSConfig(Config):
     bias: bool = setting(True, "Gives each layer a bias, so that it can hold a constant action.")
     survival_bonus: float = setting(0.0, "Subtracted from each reward, in the update only.")
     max_episode_steps: int = setting(1000, "Training episodes are cut at this length.", at_least=1)
+    episode_fraction: float | Schedule = setting(
+        1.0,
+        "Cuts them at this fraction of max_episode_steps. A schedule gives many short ones at first.",
+        above=0,
+        at_most=1,
+    )
 
     @classmethod
     def search_space(cls) -> dict[str, Any]:

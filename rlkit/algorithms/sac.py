@@ -11,6 +11,7 @@ The temperature rises while the entropy is below its target, and falls while it 
 Departures: observations are normalised, and gradient steps come in blocks, each one compiled call.
 """
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +20,7 @@ import numpy as np
 
 from rlkit.config.fields import setting
 from rlkit.experience.replay import SamplingReplay
-from rlkit.learners.off_policy import OffPolicyLearner, TrainedNetwork, fit_twins
+from rlkit.learners.off_policy import OffPolicyLearner, TrainedNetwork, after_every, fit_twins
 from rlkit.learners.off_policy_config import ActorCriticConfig
 from rlkit.networks.backend import keras, tf
 from rlkit.networks.network import observed
@@ -104,11 +105,8 @@ class SACLearner(OffPolicyLearner):
         metrics = fit_twins(
             self.critics, batch, batch["rewards"] + batch["discounts"] * next_values
         )
-        if (delay := self.config.policy_delay) == 1:
-            self._improve_actor(batch, temperature)
-        else:
-            is_due = self.critics[0].optimizer.iterations.value % delay == 0
-            tf.cond(is_due, lambda: self._improve_actor(batch, temperature), lambda: None)
+        improve = functools.partial(self._improve_actor, batch, temperature)
+        after_every(self.config.policy_delay, self.critics[0], improve)
         for critic in self.critics:
             critic.update_target()
         return metrics | {"entropy": -tf.reduce_mean(log_probs), "temperature": temperature}

@@ -22,7 +22,7 @@ import numpy as np
 from rlkit.config.fields import setting
 from rlkit.core.errors import ConfigError
 from rlkit.experience.offline import ReplayOrData
-from rlkit.learners.off_policy import OffPolicyLearner, fit_twins
+from rlkit.learners.off_policy import OffPolicyLearner, after_every, fit_twins
 from rlkit.learners.off_policy_config import OffPolicyConfig
 from rlkit.networks.backend import tf
 from rlkit.networks.quick_call import QuickCall
@@ -78,8 +78,7 @@ class TD3Learner(OffPolicyLearner):
         next_q = (critic.next(batch, next_actions) for critic in self.critics)
         targets = critic_targets(batch["rewards"], batch["discounts"], *next_q)
         metrics = fit_twins(self.critics, batch, targets)
-        is_due = self.critics[0].optimizer.iterations.value % self.config.policy_delay == 0
-        tf.cond(is_due, lambda: self._improve_actor(batch), lambda: None)
+        after_every(self.config.policy_delay, self.critics[0], lambda: self._improve_actor(batch))
         return metrics
 
     def _improve_actor(self, batch: Mapping[str, Any]) -> None:

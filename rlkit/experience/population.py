@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.config.schedules import value_at
 from rlkit.core import seeding
 from rlkit.core.machine import Widths
 from rlkit.core.storage import Array
@@ -39,8 +40,7 @@ class Population(OnEnvs):
     def _open(self, source: Any, placement: Placement) -> None:
         config = self.config
         self._envs = min(config.num_envs, 2 * config.num_directions)
-        rules = config.max_episode_steps, config.bias, config.normalizes_observations
-        player = functools.partial(_Player, *rules)
+        player = functools.partial(_Player, config.bias, config.normalizes_observations)
         self._open_envs(source, self._envs, placement, player)
 
     def build(self) -> None:
@@ -56,7 +56,9 @@ class Population(OnEnvs):
         both_ways = np.stack([directions, -directions], axis=1).reshape(-1, weights)
         pairs = range(len(directions))
         seeds = [seeding.derived_seed(self.seed, "episode", iteration, pair) for pair in pairs]
-        episodes = self._play(policy, config.noise_std * both_ways, np.repeat(seeds, 2))
+        fraction = value_at(getattr(config, "episode_fraction", 1), learner._position)
+        max_steps = max(round(fraction * config.max_episode_steps), 1)
+        episodes = self._play(policy, config.noise_std * both_ways, np.repeat(seeds, 2), max_steps)
         totals = [(x.numbers["return_mean"], x.numbers["length_mean"]) for x in episodes]
         returns, lengths = np.array(totals).T
         cut = sum(episode.is_cut for episode in episodes)
@@ -79,13 +81,15 @@ class Population(OnEnvs):
         directions = config.num_directions * (20 * weights + 1000)
         return envs * (ENV_BYTES + 4 * weights) + directions, envs
 
-    def _play(self, policy: FlatPolicy, offsets: Array, seeds: Array) -> list[Episode]:
+    def _play(
+        self, policy: FlatPolicy, offsets: Array, seeds: Array, max_steps: int
+    ) -> list[Episode]:
         """Member i adds `offsets[i]` to the weights, and plays from `seeds[i]` in env i % envs."""
         slots = np.arange(len(seeds)) % self._envs
         groups = [np.flatnonzero((s.start <= slots) & (slots < s.stop)) for s in self.pool.shares]
         results = self.pool.run(
             lambda i: operator.methodcaller(
-                "play", policy, offsets[groups[i]], seeds[groups[i]].tolist()
+                "play", policy, offsets[groups[i]], seeds[groups[i]].tolist(), max_steps
             )
         )
         played = [episode for result in results for episode in result]
@@ -100,21 +104,28 @@ class Population(OnEnvs):
 class _Player:
     """One worker's envs."""
 
-    max_steps: int
     shifts_biases: bool
     keeps_statistics: bool
     envs: EnvBatch
 
-    def play(self, policy: FlatPolicy, offsets: Array, seeds: Sequence[int]) -> list[Episode]:
+    def play(
+        self, policy: FlatPolicy, offsets: Array, seeds: Sequence[int], max_steps: int
+    ) -> list[Episode]:
         """Plays as many members at once as there are envs."""
         size = len(self.envs.lengths)
         waves = (slice(first, first + size) for first in range(0, len(seeds), size))
-        return [episode for w in waves for episode in self._wave(policy, offsets[w], seeds[w])]
+        return [
+            episode
+            for w in waves
+            for episode in self._wave(policy, offsets[w], seeds[w], max_steps)
+        ]
 
     def close(self) -> None:
         self.envs.close()
 
-    def _wave(self, policy: FlatPolicy, offsets: Array, seeds: Sequence[int]) -> list[Episode]:
+    def _wave(
+        self, policy: FlatPolicy, offsets: Array, seeds: Sequence[int], max_steps: int
+    ) -> list[Episode]:
         envs, playing, no_state = self.envs, list(range(len(seeds))), np.zeros((0, 0), np.float32)
         members = dataclasses.replace(
             policy, network=policy.network.shifted(offsets, self.shifts_biases)
@@ -136,15 +147,11 @@ class _Player:
 
         def sum_up(step: int, result: Steps) -> None:
             rows = step % _BLOCK_STEPS + 1
-            for slot in (
-                playing if rows == _BLOCK_STEPS or step + 1 == self.max_steps else result.ended
-            ):
+            for slot in playing if rows == _BLOCK_STEPS or step + 1 == max_steps else result.ended:
                 episodes[slot].observations.add(seen[:rows, slot].astype(np.float64))
 
         observe = sum_up if self.keeps_statistics else None
-        cut = run_envs(
-            envs, playing, self.max_steps, act, observe, first_seeds=dict(enumerate(seeds))
-        )
+        cut = run_envs(envs, playing, max_steps, act, observe, first_seeds=dict(enumerate(seeds)))
         for slot, episode in enumerate(episodes):
             episode.numbers, episode.is_cut = envs.episode(slot), slot in cut
         return episodes

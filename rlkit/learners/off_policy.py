@@ -185,5 +185,13 @@ def fit_twins(
     }
 
 
+def after_every(count: int, critic: NetworkWithTarget, action: Callable[[], None]) -> None:
+    """In a train step, calls `action` after every `count` steps of a critic."""
+    if count == 1:
+        action()
+    else:
+        tf.cond(critic.optimizer.iterations.value % count == 0, action, lambda: None)
+
+
 def _outputs(network: Any, inputs: dict[str, Any], actions: Any) -> Any:
     return network(inputs) if actions is None else network(inputs | {"actions": actions})[:, 0]

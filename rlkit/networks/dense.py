@@ -25,7 +25,7 @@ _FEW_TERMS = 4  # A sum of no more terms is quicker written out, as it fuses wit
 
 def apply_layers(layers: Sequence[Any], rows: Any) -> Any:
     """The same as calling each of these built `keras.layers.Dense` in turn."""
-    if not ENABLED or _xla_context() is None:
+    if not _is_arranged():
         for layer in layers:
             rows = layer(rows)
         return rows
@@ -44,6 +44,25 @@ def apply_layers(layers: Sequence[Any], rows: Any) -> Any:
             x = _added_to_columns(x, bias) if as_columns else x + bias
         x = layer.activation(x)
     return _result_transposed(x) if as_columns else x
+
+
+def product(rows: Any, kernel: Any) -> Any:
+    return _product_of_rows(rows, kernel) if _is_arranged() else rows @ kernel
+
+
+def transposed(matrix: Any) -> Any:
+    """For the left operand of a product."""
+    return _operand_transposed(matrix) if _is_arranged() else tf.transpose(matrix)
+
+
+def gates(x: Any, count: int) -> list[Any]:
+    """The sigmoid of `count` blocks of columns. Merged with the cell, XLA would not vectorise it."""
+    opened = _fenced(0.5 * tf.tanh(0.5 * x) + 0.5) if _is_arranged() else tf.sigmoid(x)
+    return tf.split(opened, count, axis=1)
+
+
+def _is_arranged() -> bool:
+    return ENABLED and _xla_context() is not None
 
 
 @tf.custom_gradient

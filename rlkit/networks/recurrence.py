@@ -7,6 +7,7 @@ is one more loop of the same cost as the first, and the kernel's gradient is one
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from rlkit.networks import dense
 from rlkit.networks.backend import tf
 
 # Maps (projected input, output @ kernel, state) to the next state, whose first part is the output.
@@ -70,7 +71,7 @@ class _Trace:
             step, self._zero_state, sequences, [self._gate_width] * 2, backwards=True
         )
         recurrent = tf.reshape(recurrent, (-1, self._gate_width))
-        return inputs, tf.matmul(self._past_outputs, recurrent, transpose_a=True)
+        return inputs, dense.transposed(self._past_outputs) @ recurrent
 
     def push_forward(self, projected_change: Any, kernel_change: Any) -> Any:
         direct_change = tf.reshape(self._past_outputs @ kernel_change, self._arguments[0].shape)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.networks import dense
 from rlkit.networks.backend import keras, tf
 from rlkit.networks.initializers import orthogonal
 from rlkit.networks.recurrence import recur
@@ -43,9 +44,10 @@ class Recurrent(keras.layers.Layer):
         """Maps inputs [sequences, length, in] to outputs [sequences, length, size]."""
         count, length, width = inputs.shape
         steps_first = tf.reshape(tf.transpose(inputs, (1, 0, 2)), (-1, width))
-        projected = tf.reshape(steps_first @ self.kernel + self.bias, (length, count, -1))
+        projected = dense.product(steps_first, tf.convert_to_tensor(self.kernel)) + self.bias
+        projected = tf.reshape(projected, (length, count, -1))
         carry = 1.0 - tf.cast(tf.transpose(starts), tf.float32)[:, :, None]
-        cell = functools.partial(CELLS[self.kind].advance, tensor_ops())
+        cell = functools.partial(CELLS[self.kind].advance, tensor_ops(gates=dense.gates))
         outputs = recur(cell, projected, tf.convert_to_tensor(self.state_kernel), state, carry)
         return tf.transpose(outputs, (1, 0, 2))
 

@@ -1,7 +1,7 @@
 """Measures what SAC and DQN learn, and what their replay buffer costs, for docs/results.md.
 
     python -m scripts.benchmarks.off_policy_benchmark scores [--only=CartPole] [--seeds=0,1,2]
-    python -m scripts.benchmarks.off_policy_benchmark priorities | frames
+    python -m scripts.benchmarks.off_policy_benchmark settings [--seeds=1] | priorities | frames
 
 Each run has a process of its own. Its time includes start-up and evaluation.
 """
@@ -48,7 +48,7 @@ class Row:
 ROWS = [
     Row("SAC", "Pendulum-v1", 10_000),
     Row("SAC", "HalfCheetah-v5", 300_000, "sac_mujoco"),
-    Row("SAC", "Hopper-v5", 300_000, "sac_mujoco"),
+    Row("SAC", "Hopper-v5", 300_000, "sac_hopper"),
     Row("SAC", "HalfCheetah-v5", 100_000, "sac_few_steps"),
     Row("SAC", "Walker2d-v5", 100_000, "sac_few_steps"),
     Row("SAC", "highway_env:parking-v0", 100_000, "sac_parking"),
@@ -56,6 +56,13 @@ ROWS = [
     Row("DQN", "LunarLander-v3", 200_000, "dqn_lunarlander"),
     Row("DQN", minatar, 2_000_000, "dqn_minatar"),
     Row("DQN", BitFlipping, 300_000, "dqn_bits"),
+]
+CHANGES: list[dict[str, Any]] = [
+    {},
+    {"normalize_critic": False},
+    {"n_step": 1},
+    {"pessimism": 1},
+    {"updates_per_step": 6},
 ]
 
 
@@ -75,6 +82,23 @@ def scores() -> None:
         print_row(
             row.name, f"{row.steps:,}", mean, each, ", ".join(f"{x.seconds:.0f}" for x in runs)
         )
+
+
+def _early_return(env: str, seed: int, changes: dict[str, Any]) -> float:
+    with rlkit.SAC(env, "sac_few_steps", seed, **{"updates_per_step": 2} | changes) as agent:
+        policy = agent.train(50_000, progress=False).policy
+    return rlkit.evaluate(policy, env, 20, seed).mean
+
+
+def settings() -> None:
+    """What each setting of `sac_few_steps` does in 50,000 steps, at 2 updates for each step."""
+    for changes in CHANGES:
+        cells = []
+        for env in ("HalfCheetah-v5", "Walker2d-v5"):
+            jobs = (functools.partial(_early_return, env, int(x), changes) for x in SEEDS.value)
+            runs = list(map(isolated, jobs))
+            cells.append("; ".join(f"{run.value:,.0f} in {run.seconds:.0f} s" for run in runs))
+        print_row(changes, *cells)
 
 
 class Noise(rlkit.ArrayEnvs):
@@ -105,8 +129,8 @@ def priorities() -> None:
             tree.update(tree.draw(rng, (32, 256)), errors)
         print_row(f"{size:,} rows", f"{5 * (time.perf_counter() - started):.2f} ms")
     for algo in (rlkit.DDPG, rlkit.SAC):
-        settings = {"warmup_steps": 10**6, "num_envs": 32, "rollout_steps": 16}
-        agents = [algo(Noise, settings, prioritized_replay=is_on) for is_on in (False, True)]
+        config = {"warmup_steps": 10**6, "num_envs": 32, "rollout_steps": 16}
+        agents = [algo(Noise, config, prioritized_replay=is_on) for is_on in (False, True)]
         for agent in agents:
             agent.train(10**6 + 2000, progress=False)
         rates = [[agent._iterate()["steps_per_second"] for agent in agents] for _ in range(30)]
@@ -115,15 +139,15 @@ def priorities() -> None:
 
 def frames() -> None:
     """What 100,000 steps of Pong add to the RAM. It needs the atari extra."""
-    settings = {"preprocessing": "atari", "seed_episodes": False, "warmup_steps": 10**6}
-    agent = rlkit.DQN("ALE/Pong-v5", settings, replay_capacity=100_000, batch_size=32)
+    config = {"preprocessing": "atari", "seed_episodes": False, "warmup_steps": 10**6}
+    agent = rlkit.DQN("ALE/Pong-v5", config, replay_capacity=100_000, batch_size=32)
     before = resident_gigabytes()[0]
     agent.train(100_000, progress=False)
     print_row("100,000 steps", f"{resident_gigabytes()[0] - before:.2f} GB")
 
 
 def main(argv: list[str]) -> None:
-    part = chosen_part(argv, {"scores": scores, "priorities": priorities, "frames": frames})
+    part = chosen_part(argv, {x.__name__: x for x in (scores, settings, priorities, frames)})
     os.sched_setaffinity(0, {CORE.value})
     part()
 

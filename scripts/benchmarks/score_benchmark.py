@@ -30,7 +30,9 @@ from scripts.benchmarks.measuring import CORE, SEEDS, isolated, print_row
 _RUNS = flags.DEFINE_string("runs", "runs/scores", "Where the run folders go.")
 _RESULTS = flags.DEFINE_string("results", "docs/scores.json", "The scores. Plots go beside it.")
 
+# A preset that names no env is followed by one.
 PRESETS = (
+    *(f"ppo_mujoco,{env}-v5" for env in ("HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid")),
     "trpo_halfcheetah",
     "trpo_hopper",
     "trpo_walker2d",
@@ -41,12 +43,13 @@ PRESETS = (
     "ddpg_lunarlander",
     "ddpg_halfcheetah",
 )
-_ONE_SEED = ("ddpg_halfcheetah",)
+_ONE_SEED = ("ddpg_halfcheetah", "ppo_mujoco,Ant-v5", "ppo_mujoco,Humanoid-v5")
 _CURVE_POINTS = 40
 
 
-def train_and_score(preset: str, seed: int, folder: Path) -> dict[str, Any]:
-    task = read_config_file(preset)
+def train_and_score(row: str, seed: int, folder: Path) -> dict[str, Any]:
+    preset, _, env = row.partition(",")
+    task = {"env": env} | read_config_file(preset)
     algorithm: Any = agent_class(task["algo"])
     is_begun = run_folder.holds_run(folder) and not run_folder.is_unstarted(folder)
     with rlkit.load_agent(folder) if is_begun else algorithm(task["env"], preset, seed) as agent:
@@ -75,8 +78,9 @@ def shared_results() -> Iterator[dict[str, dict[str, Any]]]:
 def report(results: dict[str, dict[str, Any]]) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 8), layout="constrained")
-    for panel, preset in zip(figure.subplots(3, 3).flat, PRESETS, strict=True):
+    figure = Figure(figsize=(12, 10), layout="constrained")
+    for place, preset in enumerate(PRESETS, start=1):
+        panel = figure.add_subplot(4, 4, place)
         runs = [run for _, run in sorted(results.get(preset, {}).items())]
         for run in runs:
             steps, returns = np.transpose(run["curve"])
@@ -98,8 +102,9 @@ def draw_halfcheetah(results: dict[str, dict[str, Any]]) -> None:
 
     figure = Figure(figsize=(7.5, 4), layout="constrained")
     axes = figure.subplots()
-    for algo in ("DDPG", "TRPO", "ARS"):
-        if runs := results.get(f"{algo.lower()}_halfcheetah"):
+    for row in (row for row in PRESETS if "halfcheetah" in row.lower()):
+        if runs := results.get(row):
+            algo = row.partition("_")[0].upper()
             steps, returns = aligned([np.array(run["curve"], float) for run in runs.values()])
             seeds = "one seed" if len(runs) == 1 else f"mean and range of {len(runs)} seeds"
             axes.plot(steps / 1e6, np.nanmean(returns, axis=0), label=f"{algo}, {seeds}")

@@ -27,7 +27,11 @@ OFF_POLICY: dict[str, Any] = {"batch_size": 256, "steps_per_update": 32, "warmup
 # The peers have plain DQN alone.
 _DQN = OFF_POLICY | {"updates_per_step": 1, "n_step": 1, "double": False, "dueling": False}
 _DQN |= {"epsilon": 0.05, "target_rate": 1, "target_period": 256}
-_NATURE: dict[str, Any] = {"encoder": "scripts.examples.nature:encoder", "hidden_sizes": [], "seed_episodes": False}
+_NATURE: dict[str, Any] = {
+    "encoder": "scripts.examples.nature:encoder",
+    "hidden_sizes": [],
+    "seed_episodes": False,
+}
 PONG_PPO = _NATURE | {"num_envs": 8, "rollout_steps": 128, "epochs": 4, "batch_size": 256}
 PONG_PPO |= {"share_encoder": True}
 PONG_DQN = _DQN | _NATURE | {"batch_size": 32, "steps_per_update": 4, "updates_per_step": 0.25}

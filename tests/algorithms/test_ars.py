@@ -86,6 +86,11 @@ class ARSTest(parameterized.TestCase):
         np.testing.assert_allclose(scaling.mean, seen.mean(axis=0))
         np.testing.assert_allclose(scaling.scale, [1, 1 / seen[:, 1].std()])
 
+    def test_episodes_grow_on_a_schedule(self):
+        settings = {"max_episode_steps": 20, "episode_fraction": "linear(0.1, 1, 24)"}
+        rows = iterate(tiny("ARS", scripted(length=None), **settings), 3)
+        self.assertEqual([row["length_mean"] for row in rows], [2, 8, 20])
+
     def test_only_a_bias_holds_a_constant_action(self):
         env = scripted(action_space=box(-3, 3), reward=lambda env, action: action[0])
         for bias, (low, high) in {True: (14, 15), False: (-3, 3)}.items():
