@@ -58,6 +58,7 @@ class OffPolicy(Collector):
     _fixed_settings = (*Collector._fixed_settings, "normalize_rewards")
     _takes_demonstrations = True
     _data: Demonstrations | None = None
+    _has_terminated = False
     _owed = 0  # Blocks of gradient steps. With collect_ahead, they wait for the next env steps.
 
     def build(self) -> None:
@@ -129,6 +130,7 @@ class OffPolicy(Collector):
                     "terminations. BC needs neither."
                 )
             data.show_to(self.normalizer, data.steps)
+            self._has_terminated |= bool(data.terminated.any())
         self._data = data
 
     def _demonstrated_rows(self) -> int:
@@ -175,6 +177,7 @@ class OffPolicy(Collector):
     def _store(self, rollout: Rollout) -> None:
         self.normalizer.observe(records := rollout.transitions(rollout.observations[:-1]))
         rows = self.buffer.add(rollout)
+        self._has_terminated |= bool(rollout.transitions(rollout.terminated).any())
         if self._priorities is not None:
             self._priorities.add(rows)
         if self._hindsight is not None:
@@ -216,10 +219,11 @@ class OffPolicy(Collector):
     ) -> tuple[Any, ...]:
         """Returns observations, actions, returns over `n_step`, discounts, and what followed."""
         config, hindsight = self.config, self._hindsight
-        steps = rows[..., None]
-        if config.n_step > 1:
+        steps, is_waiting = rows[..., None], config.n_step_needs_termination
+        n_step = 1 if is_waiting and not self._has_terminated else config.n_step
+        if n_step > 1:
             held = buffer.steps_after(rows)
-            steps = buffer.later(steps, np.minimum(np.arange(config.n_step), held[..., None]))
+            steps = buffer.later(steps, np.minimum(np.arange(n_step), held[..., None]))
         rewards, terminated = buffer.take("rewards", steps), buffer.take("terminated", steps)
         if hindsight is not None:
             chosen, goals = hindsight.relabel(buffer, rows, rng)
@@ -227,7 +231,7 @@ class OffPolicy(Collector):
                 rewards[chosen], terminated[chosen] = hindsight.outcomes(
                     buffer, steps[chosen], goals
                 )
-        if config.n_step > 1:
+        if n_step > 1:
             returns, discounts, last = n_step_returns(rewards, terminated, held, config.discount)
             lasts = np.take_along_axis(steps, last[..., None], -1)[..., 0]
         else:
@@ -246,6 +250,7 @@ class OffPolicy(Collector):
             "priorities": self._priorities and self._priorities.get_state(),
             **({"demonstrations": self._data.get_state()} if self._data else {}),
             **({"owed": self._owed} if self._owed else {}),
+            "has_terminated": self._has_terminated,
             "noise": {"value": self._noise_state},
             "reward_scale": self._reward_scale and dataclasses.asdict(self._reward_scale),
         }
@@ -254,6 +259,7 @@ class OffPolicy(Collector):
         super().set_state(state)
         self.buffer.set_state(state["replay"])
         self._owed = int(state.get("owed", 0))
+        self._has_terminated = bool(state.get("has_terminated", False))
         if self._priorities is not None:
             self._priorities.set_state(state.get("priorities"), len(self.buffer))
         copy_into(self._noise_state, state["noise"]["value"])

@@ -33,6 +33,9 @@ class ReplayConfig(Config):
     n_step: int = setting(
         1, "Rewards that a target sums before it takes a critic's value.", at_least=1, at_most=100
     )
+    n_step_needs_termination: bool = setting(
+        False, "Takes n_step as 1 until an episode has terminated. A time limit does not count."
+    )
     prioritized_replay: bool = setting(False, "Draws transitions with large TD errors more often.")
     priority_exponent: float = setting(
         0.6, "A priority is the TD error to this power, or alpha.", at_least=0, at_most=1

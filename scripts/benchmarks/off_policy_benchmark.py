@@ -1,7 +1,7 @@
 """Measures what SAC and DQN learn, and what their replay buffer costs, for docs/results.md.
 
     python -m scripts.benchmarks.off_policy_benchmark scores [--only=CartPole] [--seeds=0,1,2]
-    python -m scripts.benchmarks.off_policy_benchmark settings [--seeds=1] | priorities | frames
+    python -m scripts.benchmarks.off_policy_benchmark settings | priorities | frames
 
 Each run has a process of its own. Its time includes start-up and evaluation.
 """
@@ -57,13 +57,17 @@ ROWS = [
     Row("DQN", minatar, 2_000_000, "dqn_minatar"),
     Row("DQN", BitFlipping, 300_000, "dqn_bits"),
 ]
-CHANGES: list[dict[str, Any]] = [
+_CHEAPER: dict[str, Any] = {"critic_hidden_sizes": [128, 128]}
+_COMMON: list[dict[str, Any]] = [
     {},
-    {"normalize_critic": False},
-    {"n_step": 1},
+    {"updates_per_step": 1},
     {"pessimism": 1},
-    {"updates_per_step": 6},
+    {"normalize_critic": True},
 ]
+CHANGES = {
+    "HalfCheetah-v5": [*_COMMON, {"n_step_needs_termination": False}],
+    "Walker2d-v5": [*_COMMON, {"n_step": 1}],
+}
 
 
 def score(row: Row, seed: int) -> float:
@@ -85,20 +89,18 @@ def scores() -> None:
 
 
 def _early_return(env: str, seed: int, changes: dict[str, Any]) -> float:
-    with rlkit.SAC(env, "sac_few_steps", seed, **{"updates_per_step": 2} | changes) as agent:
+    with rlkit.SAC(env, "sac_few_steps", seed, **_CHEAPER | changes) as agent:
         policy = agent.train(50_000, progress=False).policy
     return rlkit.evaluate(policy, env, 20, seed).mean
 
 
 def settings() -> None:
-    """What each setting of `sac_few_steps` does in 50,000 steps, at 2 updates for each step."""
-    for changes in CHANGES:
-        cells = []
-        for env in ("HalfCheetah-v5", "Walker2d-v5"):
+    """What one setting does to a cheaper form of `sac_few_steps`, in 50,000 steps."""
+    for env in (env for env in CHANGES if _ONLY.value in env):
+        for changes in CHANGES[env]:
             jobs = (functools.partial(_early_return, env, int(x), changes) for x in SEEDS.value)
-            runs = list(map(isolated, jobs))
-            cells.append("; ".join(f"{run.value:,.0f} in {run.seconds:.0f} s" for run in runs))
-        print_row(changes, *cells)
+            cells = (f"{run.value:,.0f} in {run.seconds:.0f} s" for run in map(isolated, jobs))
+            print_row(env, changes, *cells)
 
 
 class Noise(rlkit.ArrayEnvs):

@@ -46,6 +46,16 @@ def numbered(index, length, terminates):
 
 
 class NStepTest(parameterized.TestCase):
+    @parameterized.parameters((False, 0.5), (True, 0.125))
+    def test_n_step_can_wait_for_a_termination_also_across_a_resume(self, terminates, discount):
+        env, folder = numbered(0, 20, terminates), self.create_tempdir().full_path
+        agent = tiny("DDPG", env, n_step=3, n_step_needs_termination=True, discount=0.5, **RAW)
+        iterate(agent)
+        self.assertEqual(set(drawn(agent)[1]["discounts"]), {0.5})
+        iterate(agent, out=folder)
+        for each in (agent, rlkit.load_agent(folder, env)):
+            self.assertEqual(np.median(drawn(each)[1]["discounts"]), discount)
+
     @parameterized.product(kind=(None, *KINDS[:2]), capacity=(29, 1000), n=(1, 3, 9))
     def test_returns_stop_at_terminations_time_limits_and_the_newest_step(self, kind, capacity, n):
         lengths, terminates = (5, 7, 99), (True, False, True)
