@@ -71,7 +71,7 @@ def xla() -> None:
         updates = []
         for is_on in (False, True):
             with mock.patch("rlkit.networks.encoders.suits_xla", return_value=is_on):
-                agent = rlkit.PPO(functools.partial(Still, space), settings | own)
+                agent = rlkit.PPO(functools.partial(Still, space), settings, **own)
             with mock.patch.object(agent.learner, "update", wraps=agent.learner.update) as update:
                 agent.train(1, progress=False)
             updates.append(functools.partial(agent.learner.update, *update.call_args.args))

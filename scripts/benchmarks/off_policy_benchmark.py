@@ -57,7 +57,8 @@ ROWS = [
     Row("DQN", minatar, 2_000_000, "dqn_minatar"),
     Row("DQN", BitFlipping, 300_000, "dqn_bits"),
 ]
-_CHEAPER: dict[str, Any] = {"critic_hidden_sizes": [128, 128]}
+_CHEAPER: dict[str, Any] = {"critic_hidden_sizes": [128, 128], "updates_per_step": 2}
+_CHEAPER |= {"initial_temperature": 1, "warmup_steps": 10_000}
 _COMMON: list[dict[str, Any]] = [
     {},
     {"updates_per_step": 1},

@@ -49,7 +49,7 @@ _CURVE_POINTS = 40
 
 def train_and_score(row: str, seed: int, folder: Path) -> dict[str, Any]:
     preset, _, env = row.partition(",")
-    task = {"env": env} | read_config_file(preset)
+    task: dict[str, Any] = {"env": env} | read_config_file(preset)
     algorithm: Any = agent_class(task["algo"])
     is_begun = run_folder.holds_run(folder) and not run_folder.is_unstarted(folder)
     with rlkit.load_agent(folder) if is_begun else algorithm(task["env"], preset, seed) as agent:
