@@ -81,7 +81,7 @@ class OverlapTest(parameterized.TestCase):
         self.assertGreater(kl := np.mean(np.expm1(log_ratio) - log_ratio), 1e-3)
         self.assertAlmostEqual(iterate(agent)[0]["kl"], kl, delta=1e-5)
 
-    @parameterized.parameters("PPO", "DDPG", "DeepCFR")
+    @parameterized.parameters("PPO", "DDPG")
     def test_waiting_batch_is_learned_after_a_resume_turns_the_setting_off(self, algo):
         def gradient_steps(agent):
             variables = agent._state()["learner"]["variables"]
@@ -101,10 +101,25 @@ class OverlapTest(parameterized.TestCase):
         with self.assertRaisesRegex(rlkit.Error, "In iteration 2: .*value_loss"):
             iterate(agent)
 
-    def test_ctrl_c_does_not_pause_one_of_the_two_sides(self):
+    def test_last_traversals_are_stored_after_the_fit(self):
+        agent, weights = self.make("DeepCFR", num_traversals=None), []
+        plain = tiny("DeepCFR", num_traversals=None)
+
+        def total(reservoir):
+            return reservoir.importance().sum()
+
+        agent.learner.update = lambda batch: weights.append(total(batch["reservoir"])) or {}
+        iterate(agent), iterate(plain)
+        whole = total(plain._experience.advantages[0])
+        self.assertAlmostEqual(weights[0] / whole, 0.75, delta=0.01)
+        self.assertAlmostEqual(total(agent._experience.advantages[0]) / whole, 1, delta=0.01)
+
+    @parameterized.parameters(0, 1, 6)
+    def test_ctrl_c_at_any_point_changes_no_bit(self, announcements):
         paused, whole = self.make("DeepCFR"), self.make("DeepCFR")
         iterate(paused), iterate(whole, 2)
-        with phases.listening(pause := mock.Mock(side_effect=phases.Paused)):
+        pause = mock.Mock(side_effect=[None] * announcements + [phases.Paused] * 99)
+        with phases.listening(pause), self.assertRaises(phases.Paused):
             paused._iterate()
-        pause.assert_called()
+        iterate(paused)
         np.testing.assert_equal(state_of(paused), state_of(whole))

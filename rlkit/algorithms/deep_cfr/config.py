@@ -41,7 +41,11 @@ class DeepCFRConfig(Config):
     traversal_jobs: int = setting(
         8, "Jobs that a batch is split into. More workers than this do not help.", at_least=1
     )
-    collect_ahead: bool = common("collect_ahead", False)
+    collect_ahead: bool = setting(
+        False,
+        "Runs a quarter of a player's traversals while their network is fitted. Those count from "
+        "the next fit on, so an iteration is quicker, and gains less.",
+    )
     reservoir_bytes: int | None = setting(
         None, "RAM for all reservoirs together, in place of memory_capacity.", at_least=1
     )

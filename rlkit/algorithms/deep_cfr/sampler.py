@@ -24,7 +24,7 @@ from rlkit.algorithms.deep_cfr.traversers import (
     traversing,
 )
 from rlkit.core import phases, seeding
-from rlkit.core.errors import ConfigError, GameError
+from rlkit.core.errors import GameError
 from rlkit.core.machine import Widths
 from rlkit.core.storage import Array, State
 from rlkit.experience.base import Experience
@@ -37,6 +37,7 @@ from rlkit.workers.pool import Placement, Pool
 
 MAX_BATCH = 1 << 16  # Traversals.
 _HALF_FADING_VISITS = 100
+_LATE_SHARE = 0.25  # Of a player's traversals, with collect_ahead.
 # Splitting a batch into jobs would repeat the work of nodes that more traversals than this share.
 _MAX_SHARING_TO_SPLIT = 4
 _OVERSHOOT = 20  # A batch may turn out this many times batch_nodes, if its nodes are narrow.
@@ -56,6 +57,7 @@ class _Turn:
     nodes: int = 0  # Counting each traversal apart.
     distinct_nodes: int = 0  # Counting a node that a batch's traversals share once.
     rng: State | None = None
+    late: int = 0  # Traversals that are left for the time of the fit.
 
 
 class Traversals(Experience):
@@ -74,11 +76,6 @@ class Traversals(Experience):
     def _open(self, source: GameSource, placement: Placement) -> None:
         config = self.config
         self.spec = spec = GameSpec.of(source, config, marks_player=self.marks_player)
-        if config.collect_ahead and spec.players == 1:
-            raise ConfigError(
-                "collect_ahead traverses for one player while it fits another's network, and this "
-                "game has only one. Turn it off."
-            )
         if config.single_deep_cfr:
             require_history(source.game.new_initial_state())
         self._batch_sizes, self._splits = [1] * spec.players, [False] * spec.players
@@ -103,13 +100,8 @@ class Traversals(Experience):
             Reservoir(rows, units, spec.actions, **options)
             for units in (*[scale] * spec.players, np.r_[scale, np.ones(spec.marks)])
         )
-        self.histories = self._new_histories()
-        self._waiting: list[dict[str, Any]] = []  # With collect_ahead, the last player's batch.
-
-    def _new_histories(self) -> Reservoir:
-        spec = self.spec
         units = np.r_[np.tile(spec.tensor_scale, spec.players), np.ones(spec.players)]
-        return Reservoir(None, units, spec.actions, merge=False, max_bytes=_HISTORY_BYTES)
+        self.histories = Reservoir(None, units, spec.actions, merge=False, max_bytes=_HISTORY_BYTES)
 
     def _widths(self) -> Widths:
         width = max(self.spec.width, self.spec.inputs.tensor_width) + self.spec.marks
@@ -124,21 +116,33 @@ class Traversals(Experience):
         return min(by_rows, config.reservoir_bytes or math.inf) + drawn, batch
 
     def batches(self, learner: Any, iteration: int) -> Iterator[dict[str, Any]]:
-        """Yields each player in turn, with their reservoir after their traversals."""
+        """Yields each player in turn, with their reservoir after their traversals.
+
+        With `collect_ahead`, the last of those run during the fit, and count from the next one on.
+        To delay them all would slow convergence tenfold, as no player could answer the other's latest.
+        """
         for player in range(len(self._finished), self.spec.players):
-            plan = player, learner.strategies(player), iteration + 1, learner.baseline(player)
-            yield from self._overlap.of(self._waiting, functools.partial(self.collect, *plan))
-            self._waiting = []
-            if self.config.collect_ahead:
-                self._waiting = [self._batch_for(player, self.histories)]
-                self.histories = self._new_histories()
+            strategies, baseline = learner.strategies(player), learner.baseline(player)
+            self.collect(player, strategies, iteration + 1, baseline)
+            batch = {
+                "player": player,
+                "reservoir": self.advantages[player],
+                "histories": self.histories,
+            }
+            if late := self._turn.late:
+                rng = seeding.stream(self.seed, "late traversals", iteration + 1, player)
+                sample = functools.partial(
+                    self._sample_late, Plan(player, strategies, baseline), late, rng
+                )
+                self._store(*(yield from self._overlap.of([batch], sample)), rng)
             else:
-                yield self._batch_for(player, self.histories)
-                self.histories.clear()
+                yield batch
+            self.histories.clear()
             self._finished, self._turn = [*self._finished, self._turn], _Turn()
 
-    def _batch_for(self, player: int, histories: Reservoir) -> dict[str, Any]:
-        return {"player": player, "reservoir": self.advantages[player], "histories": histories}
+    def _sample_late(self, plan: Plan, count: int, rng: np.random.Generator) -> tuple[Batch, Batch]:
+        result = self._traverse(plan, count, rng)
+        return result, self._played(plan, result, rng)
 
     def report(self) -> tuple[int, dict[str, float]]:
         turns, self._finished = self._finished, []
@@ -188,28 +192,42 @@ class Traversals(Experience):
             while self._batch_sizes[turn.player] > 2 * size:
                 size = self._batch(plan, MAX_BATCH, rng).count
         turn.total = turn.remaining = self.config.num_traversals or self._batch_sizes[turn.player]
+        if self.config.collect_ahead:
+            turn.late = min(int(_LATE_SHARE * turn.total), self._batch_sizes[turn.player])
+            turn.remaining -= turn.late
 
     def _add_batch(self, plan: Plan, rng: np.random.Generator) -> None:
-        config, turn, players = self.config, self._turn, self.spec.players
-        result = played = self._batch(plan, turn.remaining, rng)
-        keeps_strategies = self.keeps_strategies and not config.single_deep_cfr
-        if keeps_strategies and players != 2:
-            # An average strategy weighs each iteration by its own player's reach alone. The
-            # traversal above has that only where there is exactly one other player. A lone player's
-            # comes from playing it, with no branching.
-            uniform = set(range(players)) - {(turn.player + 1) % players}
-            plan = Plan(turn.player if players > 1 else None, plan.strategies, None, uniform)
-            played = self._traverse(plan, result.count, rng)
+        result = self._batch(plan, self._turn.remaining, rng)
+        self._store(result, self._played(plan, result, rng), rng)
+        self._turn.remaining -= result.count
+
+    @property
+    def _keeps_strategies(self) -> bool:
+        return self.keeps_strategies and not self.config.single_deep_cfr
+
+    def _played(self, plan: Plan, result: Batch, rng: np.random.Generator) -> Batch:
+        """The batch whose strategies go into the average."""
+        player, players = self._turn.player, self.spec.players
+        if not self._keeps_strategies or players == 2:
+            return result
+        # An average strategy weighs each iteration by its own player's reach alone. A traversal has
+        # that only where there is exactly one other player. A lone player's comes from playing it,
+        # with no branching.
+        uniform = set(range(players)) - {(player + 1) % players}
+        plan = Plan(player if players > 1 else None, plan.strategies, None, uniform)
+        return self._traverse(plan, result.count, rng)
+
+    def _store(self, result: Batch, played: Batch, rng: np.random.Generator) -> None:
+        config, turn = self.config, self._turn
         weight = turn.iteration**config.advantage_weight_power / turn.total
         self._store_advantages(turn.player, result.advantages, weight, rng)
-        if keeps_strategies:
+        if self._keeps_strategies:
             weight = turn.iteration**config.strategy_weight_power / turn.total
             self._store_strategies(played.strategies, weight * (result.count / played.count), rng)
         if (samples := result.values) is not None:
             keys = np.zeros(len(samples.weights), np.uint64)
             columns = samples.features, samples.followed, samples.targets, samples.weights
             self.histories.add(keys, *columns, rng)
-        turn.remaining -= result.count
 
     def _batch(self, plan: Plan, at_most: int, rng: np.random.Generator) -> Batch:
         """Runs one batch of traversals, and sizes the next after the work that it took."""
@@ -292,11 +310,6 @@ class Traversals(Experience):
         if self._finished or self._turn.rng:
             turns = [dataclasses.asdict(turn) for turn in (*self._finished, self._turn)]
             state["paused"] = {"turns": turns, "histories": self.histories.get_state()}
-        for batch in self._waiting:
-            state["waiting"] = {
-                "player": batch["player"],
-                "histories": batch["histories"].get_state(),
-            }
         return state
 
     def set_state(self, state: State) -> None:
@@ -308,9 +321,6 @@ class Traversals(Experience):
         if paused := state.get("paused"):
             *self._finished, self._turn = (_Turn(**turn) for turn in paused["turns"])
             self.histories.set_state(paused["histories"])
-        if waiting := state.get("waiting"):
-            self._waiting = [self._batch_for(int(waiting["player"]), self._new_histories())]
-            self._waiting[0]["histories"].set_state(waiting["histories"])
 
 
 def _max_nodes(config: Any, widths: Widths) -> int:
