@@ -100,12 +100,22 @@ class PPOLearner(OnPolicyLearner):
         shared = set(map(id, actor))
         return [actor, [x for x in self.critic.trainable_variables if id(x) not in shared]]
 
-    def _update(self, batch: Mapping[str, Any], order: Any) -> dict[str, Any]:
+    def _with_old_policy(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """Adds what `_policy_terms` needs to know of the policy that acted."""
         if (parameters := batch.get("acting_parameters")) is None:
             acting = self.distribution(batch)
         else:
             acting = ActionDistribution(self.spec.actions, parameters, batch.get("legal"))
-        batch = {**batch, "old_log_probs": acting.log_prob(batch["actions"])}
+        return {**batch, "old_log_probs": acting.log_prob(batch["actions"])}
+
+    def _policy_terms(self, rows: dict[str, Any], distribution: Any) -> dict[str, Any]:
+        # Padding is zeroed here, as its ratio may overflow, and inf * 0 is NaN.
+        log_ratio = distribution.log_prob(rows["actions"]) - rows["old_log_probs"]
+        log_ratio *= tf.sign(rows["weights"])
+        return clipped_surrogate(log_ratio, rows["advantages"], self.current("clip_range"))
+
+    def _update(self, batch: Mapping[str, Any], order: Any) -> dict[str, Any]:
+        batch = self._with_old_policy(batch)
         steps_before = tf.identity(self.optimizer.iterations.value)
         metrics = mean_over_steps(
             lambda index: self._gradient_step(minibatch(batch, tf.gather(order, index))),
@@ -140,10 +150,7 @@ class PPOLearner(OnPolicyLearner):
             rows = rows | {"features": self.critic.encode(rows)}
             value_weight = self.config.shared_value_weight
         distribution, weights = self.distribution(rows), rows["weights"]
-        # Padding is zeroed here, as its ratio may overflow, and inf * 0 is NaN.
-        log_ratio = distribution.log_prob(rows["actions"]) - rows["old_log_probs"]
-        log_ratio *= tf.sign(weights)
-        terms = clipped_surrogate(log_ratio, rows["advantages"], self.current("clip_range"))
+        terms = self._policy_terms(rows, distribution)
         terms["entropy"], values = distribution.entropy(), self.values(rows)
         terms["value_loss"] = tf.square(values - rows["returns"])
         means = {name: weighted_mean(term, weights) for name, term in terms.items()}

@@ -33,10 +33,10 @@ def rollout_size(config: Any, widths: Widths) -> tuple[float, int]:
     return config.num_envs * ENV_BYTES + rows * row, rows
 
 
-def with_usual_size(batch: dict[str, Array]) -> dict[str, Array]:
+def with_usual_size(batch: dict[str, Array], least_unit: int = 1) -> dict[str, Array]:
     """Drops sequences of padding, and adds a few again: XLA compiles a step for each new size."""
     kept = np.flatnonzero(batch["weights"].any(axis=1))
-    unit = 1 << max(len(kept).bit_length() - _SIZE_BITS, 0)
+    unit = max(1 << max(len(kept).bit_length() - _SIZE_BITS, 0), least_unit)
     rows = np.pad(kept, (0, -len(kept) % unit), "edge")
     batch = {name: array[rows] for name, array in batch.items()}
     batch["weights"][len(kept) :] = 0

@@ -19,6 +19,7 @@ from rlkit.games.playouts import Playouts, play_games
 from rlkit.games.spec import GameSpec, player_column, random_decisions
 from rlkit.games.tree import GameTree
 from rlkit.policies.normalizer import Moments
+from rlkit.policies.numpy_network import NumpyNetwork
 from rlkit.policies.strategy import Strategy, network_outputs, player_marks
 from rlkit.workers.messages import Job
 from rlkit.workers.pool import Placement, Pool
@@ -56,6 +57,14 @@ def latest_rows(played: Playouts) -> Array:
     return latest
 
 
+def _numbered(columns: Sequence[Array]) -> Array:
+    """Numbers the distinct rows from 0. `np.unique` along an axis takes many times as long."""
+    numbers = np.zeros_like(columns[0])
+    for column in columns:
+        numbers = np.unique(numbers * (column.max() + 1) + column, return_inverse=True)[1]
+    return numbers
+
+
 class _Table:
     """What a worker holds: a cache of the game's tree, which changes no result."""
 
@@ -80,9 +89,11 @@ class _Table:
 
 
 class SelfPlay(Experience):
-    """An iteration gives one batch, as `Rollouts` does, with `marks` for the player to act.
+    """An iteration gives one batch, in the shape of `Rollouts`', with `marks` for the player to act.
 
     The critic also gets the other players' latest tensors. What they hide explains much of a payoff.
+    Decisions that it cannot tell apart share a row. Of the row's information state, `reach` is the
+    visits for each game, and `gains` each action's sum of advantages for each visit.
 
     It counts decisions as steps. Payoffs are in units of their standard deviation, and advantages are
     not standardised, so that a weight in the loss keeps its meaning as the strategy improves.
@@ -115,30 +126,43 @@ class SelfPlay(Experience):
             self._player_column = first if is_still else None
 
         has_choice = (played.legal.sum(axis=1) > 1)[played.rows]  # A forced move teaches nothing.
-        if not has_choice.any():
-            return
-        rows = played.rows[has_choice]
-        seats = (played.players[rows, None] + np.arange(1, spec.players)) % spec.players
-        others = np.take_along_axis(latest_rows(played)[has_choice], seats, axis=1)
-        hidden = (vector[others] * (others >= 0)[..., None]).reshape(len(rows), -1)
-        critic_inputs = np.hstack([marks[rows], hidden], dtype=np.float32)
-        values = network_outputs(learner.critic.snapshot(), vector[rows], critic_inputs)[:, 0]
-        owners = played.games[has_choice] * spec.players + played.players[rows]
+        if has_choice.any():
+            batch = self._batch(played, has_choice, vector, marks, learner.critic.snapshot())
+            yield with_usual_size(batch, min(self.config.batch_size, self.config.rollout_steps))
+
+    def _batch(
+        self, played: Playouts, kept: Array, vector: Array, marks: Array, critic: NumpyNetwork
+    ) -> dict[str, Array]:
+        rows, players = played.rows[kept], self.spec.players
+        seats = (played.players[rows, None] + np.arange(1, players)) % players
+        others = np.take_along_axis(latest_rows(played)[kept], seats, axis=1)
+        _, states = np.unique(played.keys, return_inverse=True)  # Jobs may meet the same state.
+        merged = _numbered([states[rows], *np.where(others >= 0, states[others] + 1, 0).T])
+        _, firsts, counts = np.unique(merged, return_index=True, return_counts=True)
+        own, others = rows[firsts], others[firsts]
+        hidden = (vector[others] * (others >= 0)[..., None]).reshape(len(own), -1)
+        critic_inputs = np.hstack([marks[own], hidden], dtype=np.float32)
+
+        values = network_outputs(critic, vector[own], critic_inputs)[merged, 0]
+        owners = played.games[kept] * players + played.players[rows]
         payoffs = (played.payoffs.ravel() - self._payoffs.mean) * self._payoffs.inverse_std()
         advantages = advantages_in_turn(owners, values, payoffs, self.config.gae_lambda)
         self._metrics["explained_variance"] = explained_variance(values, values + advantages)
-        _, states, visits = np.unique(played.keys[rows], return_inverse=True, return_counts=True)
+
+        gains = np.zeros((states.max() + 1, self.spec.actions))
+        np.add.at(gains, (states[rows], played.actions[kept]), advantages)
+        visits = np.bincount(states[rows])[states[own]]
         steps = {
-            "vector": vector[rows],
-            "marks": marks[rows],
+            "vector": vector[own],
+            "marks": marks[own],
             "critic_inputs": critic_inputs,
-            "actions": played.actions[has_choice, None],
-            "advantages": advantages,
-            "returns": advantages + values,
-            "weights": visits[states] ** (self.config.fit_weight_power - 1.0),
+            "gains": gains[states[own]] / visits[:, None],
+            "reach": visits / len(played.payoffs),
+            "returns": np.bincount(merged, advantages + values) / counts,
+            "weights": counts * visits ** (self.config.fit_weight_power - 1.0),
         }
         batch = {name: array.astype(np.float32)[:, None] for name, array in steps.items()}
-        yield with_usual_size(batch | {"legal": played.legal[rows, None]})
+        return batch | {"legal": played.legal[own, None]}
 
     def report(self) -> tuple[int, dict[str, float]]:
         return self._steps, self._metrics

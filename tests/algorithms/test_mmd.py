@@ -41,15 +41,17 @@ class MMDTest(parameterized.TestCase):
         self.assertTrue(played.legal[played.rows, played.actions].all())
 
     def test_each_decision_gets_its_own_games_payoff(self):
-        """In Kuhn poker, the second player loses 1 by passing on a bet, and a call is for 2."""
-        agent = tiny("MMD", rollout_steps=500, gae_lambda=1)
+        """In Kuhn poker, a king that faces a bet loses 1 by passing, and wins 2 by calling."""
+        agent = tiny("MMD", rollout_steps=5000, gae_lambda=1)
         (batch,) = agent._experience.batches(agent.learner, 0)
         state = rlkit.load_game("kuhn_poker").new_initial_state().child(0).child(2).child(1)
         rows = (batch["vector"][:, 0] == state.information_state_tensor(1)).all(axis=1)
-        returns, actions = batch["returns"][rows, 0], batch["actions"][rows, 0, 0]
+        rows &= batch["weights"][:, 0] > 0
+        self.assertEqual(rows.sum(), 2)  # The first player holds the jack or the queen.
         unit = agent._experience._payoffs.inverse_std()
-        self.assertEqual(set(actions), {0, 1})
-        np.testing.assert_allclose(returns / unit, np.where(actions, 2, -1), rtol=1e-5)
+        np.testing.assert_allclose(batch["gains"][rows, 0] / unit, [[-1 / 2, 2 / 2]] * 2, atol=0.06)
+        np.testing.assert_allclose(batch["returns"][rows] / unit, 1 / 2, atol=0.2)
+        np.testing.assert_allclose(batch["reach"][rows], 1 / 6, atol=0.01)
 
     def test_critic_gets_each_players_latest_information_state(self):
         tree = GameTree(
@@ -60,19 +62,25 @@ class MMDTest(parameterized.TestCase):
             latest.setdefault(game, [-1, -1])[played.players[row]] = row
             self.assertEqual(actual.tolist(), latest[game])
 
-    def test_pulls_are_kl_divergences_over_the_legal_actions(self):
-        learner = tiny("MMD", "leduc_poker", magnet_weight=2, proximal_weight=3).learner
+    def test_policy_is_pulled_to_the_mirror_descent_step_and_the_magnet(self):
+        settings = {"magnet_weight": 2, "proximal_weight": 0.25, "clip_range": 1}
+        learner = tiny("MMD", "leduc_poker", **settings).learner
         learner.actor.head.bias.assign(np.log([0.25, 0.75, 9]))
-        batch = {
+        batch = learner._with_old_policy({
             "vector": tf.zeros((1, 1, learner.spec.width)),
             "marks": tf.zeros((1, 1, 2)),
             "legal": tf.constant([[[True, True, False]]]),
-            "magnet": tf.constant([[[0.0, 0, 5]]]),
-            "proximal": tf.math.log([[[0.75, 0.25, 1]]]),
-        }
-        losses = learner.extra_losses(batch, learner.distribution(batch), None)
-        self.assertAlmostEqual(losses["magnet_loss"].numpy().item(), 2 * 0.130812, places=5)
-        self.assertAlmostEqual(losses["proximal_loss"].numpy().item(), 3 * 0.549306, places=5)
+            "gains": tf.constant([[[0.25 * 7, 0.75 * -0.2, 0]]]),
+            "reach": tf.constant([[0.25]]),
+        })  # fmt: skip
+        policy = learner.distribution(batch)
+        terms = learner._policy_terms(batch, policy) | learner.extra_losses(batch, policy, None)
+        # The stiffness is 0.5, so the logits move by 14, which is clipped, and by -0.4.
+        target = np.array([0.25 * np.exp(1), 0.75 * np.exp(-0.4)])
+        target /= target.sum()
+        expected = 0.5 * target @ np.log(target / [0.25, 0.75])
+        self.assertAlmostEqual(terms["policy_loss"].numpy().item(), expected, places=5)
+        self.assertAlmostEqual(terms["magnet_loss"].numpy().item(), 2 * 0.130812, places=5)
 
     def test_magnet_moves_by_its_rate(self):
         with eagerly():
