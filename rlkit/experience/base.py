@@ -33,6 +33,10 @@ class Experience(abc.ABC):
         """The experience to go on with, now that the task is open."""
         return self
 
+    def _defaults(self) -> dict[str, Any]:
+        """The defaults that suit its task better than the config's own."""
+        return {}
+
     def build(self) -> None:  # noqa: B027
         """Checks `self.spec`, and allocates the buffers."""
 

@@ -61,6 +61,13 @@ class GroupRollouts(OnPolicy):
         """Takes over the envs, as only they could show that they have several agents."""
         vars(self).update(vars(opened))
 
+    def _defaults(self) -> dict[str, Any]:
+        """Episodes are short, and a policy that stops exploring cannot follow the others' changes."""
+        defaults = {"discount": 0.95, "learning_rate": 1e-3, "entropy_bonus": 0.01}
+        own = (x for x in type(self.config).__mro__ if not x.__module__.startswith("rlkit."))
+        redefined = {name for subclass in own for name in vars(subclass)}
+        return {name: value for name, value in defaults.items() if name not in redefined}
+
     def build(self) -> None:
         super().build()
         spec, config = self.spec, self.config

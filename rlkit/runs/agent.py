@@ -127,7 +127,8 @@ class Agent(Generic[ConfigT, PolicyT]):
         self._best, self._writer, self._origin = Best(), RunWriter(), dict[str, Any]()
         self._is_closed = self._is_mid_iteration = False
         with contextlib.closing(self._task), contextlib.ExitStack() as on_error:
-            resolved = self._fit_config(resolved, {*chosen_settings(config), *overrides})
+            chosen = {*chosen_settings(config), *overrides}
+            resolved = self._fit_config(resolved, chosen)
             self._config: ConfigT = self._task.fit_config(resolved, overrides, workers)
             self._require_memory(machine.Widths())  # Before there are envs, which may be too many.
             self._experience = self.experience_class(
@@ -135,6 +136,7 @@ class Agent(Generic[ConfigT, PolicyT]):
             )
             on_error.callback(self._experience._close)
             self._experience = self._experience._for_its_task()
+            self._adopt_defaults(self._experience._defaults(), chosen)
             self._require_memory(self._experience._widths())
             with own_arithmetic():
                 self._experience.build()
@@ -273,6 +275,11 @@ class Agent(Generic[ConfigT, PolicyT]):
     def _fit_config(self, config: ConfigT, chosen: Container[str]) -> ConfigT:
         """Adapts the algorithm's defaults to the task. The `chosen` settings must stay."""
         return config
+
+    def _adopt_defaults(self, defaults: Mapping[str, Any], chosen: Container[str]) -> None:
+        """The same for what only the open task shows."""
+        if changes := {name: value for name, value in defaults.items() if name not in chosen}:
+            self._config = self._experience.config = dataclasses.replace(self._config, **changes)
 
     def _load_policy(self, folder: PathLike, encoder: Any) -> Any:
         """Opens a policy that this run saved, with the code that the agent has been given."""

@@ -65,6 +65,21 @@ class ReturnsTest(parameterized.TestCase):
         expected = [(0, 7 + 0.5), (1, 1400 + 0.5), (2, 1200 + 0.5)]
         self.assertEqual(pairs(batches_of(agent, value=0.5), column=-1), expected)
 
+    def test_defaults_for_several_agents_yield_to_any_choice(self):
+        class PatientConfig(rlkit.PPO.config_class):
+            discount: float = 0.999
+
+        class Patient(rlkit.PPO):
+            config_class = PatientConfig
+
+        self.assertEqual(tiny("PPO", InTurns).learner.learners[0].config.discount, 0.95)
+        self.assertEqual(
+            tiny("PPO", InTurns)._experience._members[0].batcher._config.discount, 0.95
+        )
+        self.assertEqual(Patient(InTurns).config.discount, 0.999)
+        tiny("PPO", InTurns, discount=0.99).save(folder := self.create_tempdir().full_path)
+        self.assertEqual(rlkit.load_agent(folder, InTurns).config.discount, 0.99)
+
     def test_each_group_and_each_fixed_policy_has_its_return(self):
         agent = tiny("PPO", InTurns, agent_groups={"first": "player_0"})
         result = rlkit.evaluate(agent.policy, InTurns, 2)
