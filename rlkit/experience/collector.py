@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from rlkit.core.numerics import aligned_empty
 from rlkit.core.storage import Array, State, copy_into
 from rlkit.envs.calls import Call
 from rlkit.envs.sources import EnvSource
@@ -26,11 +27,6 @@ from rlkit.workers.messages import Job
 from rlkit.workers.pool import Placement
 
 _MAX_REPLAYED_STEPS = 20_000
-
-
-def as_given(_: Array, state: Array, actions: Array, __: list[int]) -> tuple[Array, Array]:
-    """The `Choose` whose noise is the actions."""
-    return actions, state
 
 
 class Collector(OnEnvs):
@@ -65,7 +61,9 @@ class Collector(OnEnvs):
         with self._in_episodes():
             if needs_tensorflow and self.pool.local is None:
                 return self._step_by_step(choose, noise, state)
-            return self._run(lambda: (choose, noise, state))
+            return self._run(
+                lambda share: operator.methodcaller("run", choose, noise[:, share], state[share])
+            )
 
     def report(self) -> tuple[int, dict[str, float]]:
         steps, self._reported_steps = self.steps - self._reported_steps, self.steps
@@ -110,10 +108,9 @@ class Collector(OnEnvs):
     def _restore_worker(self, index: int, ask: Callable[[Job], Any]) -> None:
         self._warn_of(self._adopt(index, *ask(self._restoring_job(index))))
 
-    def _run(self, plan: Callable[[], tuple[Choose, Array, Array]]) -> Rollout:
+    def _run(self, job_for: Callable[[slice], Job]) -> Rollout:
         def job_of(index: int) -> Job:
-            (choose, noise, state), share = plan(), self.pool.shares[index]
-            return operator.methodcaller("run", choose, noise[:, share], state[share])
+            return job_for(self.pool.shares[index])
 
         self._envs_agree = False  # If a step raises, the next call puts the envs back.
         rollout = side_by_side(self.pool.run(job_of, self._restore_worker))
@@ -124,20 +121,26 @@ class Collector(OnEnvs):
     def _step_by_step(self, choose: Choose, noise: Array, state: Array) -> Rollout:
         states = np.empty((len(noise) + 1, *state.shape), state.dtype)
         states[0] = state
+        observations = aligned_empty((len(noise) + 1, len(state)), self.spec.record)
+        steps: list[Rollout] = []
 
         @functools.lru_cache(maxsize=1)
-        def plan(restarts: int, step: int) -> tuple[Choose, Array, Array]:
+        def actions_at(restarts: int, step: int) -> Array:
             """Chooses again if a worker's death has changed the observations."""
             restarted = [slot for slot, length in enumerate(self._lengths) if not length]
+            observations[step] = self._observations
             actions, states[step + 1] = choose(
-                self._observations, states[step], noise[step], restarted
+                observations[step], states[step], noise[step], restarted
             )
-            return as_given, actions[None], state[:, :0]
+            return actions
 
-        steps: list[Rollout] = []
+        def job_for(share: slice) -> Job:
+            return operator.methodcaller("step", actions_at(self._restarts, len(steps))[share])
+
         while len(steps) < len(noise):
-            steps.append(self._run(lambda: plan(self._restarts, len(steps))))
-        return end_to_end(steps, states)
+            steps.append(self._run(job_for))
+        observations[-1] = self._observations
+        return end_to_end(steps, observations, states)
 
     def _follow(self, rollout: Rollout) -> None:
         """Brings the record of the episodes up to date."""

@@ -19,6 +19,11 @@ from rlkit.envs.loop import run_envs
 Choose: TypeAlias = Callable[[Array, Array, Array, list[int]], tuple[Array, Array]]
 
 
+def as_given(_: Array, state: Array, actions: Array, __: list[int]) -> tuple[Array, Array]:
+    """The `Choose` whose noise is the actions."""
+    return actions, state
+
+
 @dataclasses.dataclass(frozen=True)
 class Rollout:
     """Steps of shape [steps, envs]. No transition crosses a reset."""
@@ -66,18 +71,20 @@ def side_by_side(parts: Sequence[Rollout]) -> Rollout:
     return Rollout(**fields, final_observations=finals, is_fresh=is_fresh)
 
 
-def end_to_end(steps: Sequence[Rollout], states: Array) -> Rollout:
-    """Joins rollouts of one step each."""
+def end_to_end(steps: Sequence[Rollout], observations: Array, states: Array) -> Rollout:
+    """Joins the results of `Recorder.step`, given what was observed before each and after the last."""
     fields = {name: _joined([getattr(step, name) for step in steps]) for name in _BY_STEP}
-    reached = _joined([step.next_observations() for step in steps])
     # An episode that was lost with its worker ends as if by a time limit.
     fields["ended"][:-1] = np.array([step.is_fresh for step in steps])[1:]
-    observations = _joined([*(step.observations[:1] for step in steps), steps[-1].observations[1:]])
+    finals = []
+    for step, ended in zip(steps, fields["ended"], strict=True):
+        finals.append(step.observations[0, ended])
+        finals[-1][step.ended[0, ended]] = step.final_observations
     return Rollout(
         **fields,
         observations=observations,
         states=states,
-        final_observations=reached[fields["ended"]],
+        final_observations=_joined(finals),
         is_fresh=steps[0].is_fresh,
     )
 
@@ -137,6 +144,11 @@ class Recorder:
         stored[steps], last = current_bytes, np.frombuffer(b"".join(finals), current.dtype)
         by_step = actions, np.array(rewards), ended, terminated, idle, episodes
         return Rollout(observations, states, *by_step, last, is_fresh)
+
+    def step(self, actions: Array) -> Rollout:
+        """Takes one step. The result lacks the observations before it, which the caller has."""
+        rollout = self.run(as_given, actions[None], actions[:, :0])
+        return dataclasses.replace(rollout, observations=rollout.observations[1:])
 
     def restore(
         self, episodes: Sequence[EpisodeRecord], calls: Sequence[Call], tick: int

@@ -9,10 +9,9 @@ import numpy as np
 from rlkit.config.schedules import value_at
 from rlkit.core.errors import SpaceError
 from rlkit.core.storage import Array
-from rlkit.experience.collector import as_given
 from rlkit.experience.noise import ActionNoise
 from rlkit.experience.off_policy import OffPolicy
-from rlkit.experience.recorder import Choose
+from rlkit.experience.recorder import Choose, as_given
 from rlkit.policies.flat import FlatPolicy
 from rlkit.policies.policy import Policy
 from rlkit.policies.shortcut import Shortcut

@@ -7,8 +7,8 @@ from hypothesis import given, strategies as st
 
 import rlkit
 from rlkit.experience.advantages import generalized_advantages
-from rlkit.experience.collector import as_given
 from rlkit.experience.noise import ActionNoise
+from rlkit.experience.recorder import as_given
 from rlkit.policies.normalizer import Moments
 from tests.support.agents import OFF_POLICY, ON_POLICY, iterate, tiny
 from tests.support.envs import Scripted, clock, scripted
