@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -223,6 +224,8 @@ def _call_pickled(pickled: bytes, /, **kwargs: Any) -> Env:
 def _in_worker(
     env: Any, kwargs: dict[str, Any], fixed: Any, name: str, specs: list[bytes]
 ) -> EnvSource:
+    # A package that registers its envs will do so again when this worker imports it.
+    warnings.filterwarnings("ignore", ".*Overriding environment .* already in registry")
     for pickled in specs:
         with contextlib.suppress(ImportError):
             spec = cloudpickle.loads(pickled)

@@ -279,6 +279,19 @@ class ScriptTest(WorkerTest):
         self.assertEqual(lines[:5], ["script ran", *["imported 0.0"] * 4])
         wait_for(lambda: not is_running(int(lines[5])), seconds=20)
 
+    def test_package_that_registers_its_envs_is_imported_quietly(self):
+        (self.folder / "registers.py").write_text(
+            "import gymnasium\n"
+            "from gymnasium.envs.classic_control import CartPoleEnv\n"
+            "gymnasium.register('Registers-v0', 'registers:CartPoleEnv')\n"
+        )
+        (self.folder / "script.py").write_text(
+            "import registers, rlkit\nrlkit.ARS('Registers-v0', workers=1).close()\n"
+        )
+        with processes.start(self.folder / "script.py") as script:
+            self.assertNotIn("Registers-v0", script.communicate()[0])
+        self.assertEqual(script.returncode, 0)
+
     def test_workers_outlast_the_thread_that_started_them(self):
         agents = []
         thread = threading.Thread(
