@@ -89,7 +89,10 @@ def _product_of_columns(columns: Any, kernel: Any) -> Any:
     def backward(cotangent: Any) -> tuple[Any, Any]:
         if units == 1:  # Or XLA would compute the cotangent again for each input.
             cotangent = _fenced(cotangent)
-        of_kernel = tf.matmul(columns, cotangent, transpose_b=True)
+        if fan_in < _NARROW <= units:  # The right operand is copied, so it should be the small one.
+            of_kernel = _result_transposed(tf.matmul(cotangent, columns, transpose_b=True))
+        else:
+            of_kernel = tf.matmul(columns, cotangent, transpose_b=True)
         return tf.matmul(kernel, cotangent), of_kernel
 
     if 0 < fan_in <= _FEW_TERMS:

@@ -1,16 +1,18 @@
 """A snapshot of a built-in network's weights, which runs in NumPy."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self
 
 import numpy as np
 
 from rlkit.core.array_ops import ACTIVATIONS, NUMPY, Ops
 from rlkit.core.storage import Array, State
-from rlkit.policies.forward import CELLS, forward
+from rlkit.policies.forward import CELLS, dense_layers, forward
 
 __all__ = ["ACTIVATIONS", "Dense", "Encoder", "NumpyNetwork", "Recurrent"]
+
+_BLOCK_ROWS = 1024
 
 
 class Encoder(Protocol):
@@ -112,7 +114,7 @@ class NumpyNetwork:
 
         inputs = vector.reshape(rows, -1), pixels.reshape(rows, -1)
         more = None if more is None else more.reshape(rows, -1)
-        outputs, _ = forward(NUMPY, self, *inputs, recur, more)
+        outputs, _ = forward(NUMPY, self, *inputs, recur, more, _in_blocks)
         return outputs.reshape(steps, count, -1), states
 
     def row_by_row(self) -> Self:
@@ -165,3 +167,9 @@ class NumpyNetwork:
             encoder=encoder,
             pixel_scale=description["pixel_scale"],
         )
+
+
+def _in_blocks(ops: Ops, network: NumpyNetwork, layers: Sequence[Dense], x: Array) -> Array:
+    """The activations of a whole rollout would take much RAM, and miss the processor's cache."""
+    blocks = np.split(x, range(_BLOCK_ROWS, len(x), _BLOCK_ROWS))
+    return np.concatenate([dense_layers(ops, network, layers, block) for block in blocks])
