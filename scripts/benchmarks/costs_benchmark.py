@@ -20,6 +20,7 @@ import numpy as np
 from absl import app
 
 import rlkit
+from rlkit.core.arithmetic import repeatable_arithmetic
 from rlkit.envs.vector import VectorBatch
 from scripts.benchmarks.measuring import CORE, chosen_part, isolated, print_row, resident_gigabytes
 from scripts.benchmarks.speed_cases import PONG_DQN, PONG_PPO, PPO, TRPO, VECTOR
@@ -83,7 +84,9 @@ def xla() -> None:
 
 def _peak_flops() -> float:
     matrix = np.ones((2048, 2048), np.float32)
-    return 2 * len(matrix) ** 3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=3))
+    with repeatable_arithmetic():  # BLAS started its threads before this process was pinned.
+        seconds = min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=3))
+    return 2 * len(matrix) ** 3 / seconds
 
 
 def arithmetic() -> None:

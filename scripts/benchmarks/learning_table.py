@@ -18,11 +18,13 @@ from rlkit.core.registry import agent_class
 from rlkit.envs.sources import EnvSource
 from scripts.benchmarks.measuring import SEEDS, isolated, print_row
 
-_TABLE = flags.DEFINE_enum("table", "basic", ["basic", "abilities", "memory_speed"], "The table.")
+_TABLE = flags.DEFINE_enum(
+    "table", "basic", ["basic", "abilities", "ahead", "memory_speed"], "The table."
+)
 _ONLY = flags.DEFINE_string("only", "", "Runs just the rows whose name holds this text.")
 
 _HIDDEN, _CUE = "scripts.examples.tasks:hidden_velocity_cartpole", "scripts.examples.tasks:Cue"
-_GRU = {"recurrent": "gru"}
+_GRU, _AHEAD = {"recurrent": "gru"}, {"collect_ahead": True}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +50,11 @@ TABLES = {
         Row("ddpg", "Pendulum-v1", 20_000),
         Row("deep_cfr", "kuhn_poker", 100),
         Row("deep_cfr", "leduc_poker", 100),
+    ],
+    "ahead": [
+        Row("ppo", "CartPole-v1", 100_000, _AHEAD),
+        Row("ddpg", "Pendulum-v1", 20_000, _AHEAD),
+        Row("deep_cfr", "leduc_poker", 100, _AHEAD),
     ],
     "abilities": [
         Row("trpo", "CartPole-v1", 200_000, _GRU),

@@ -23,10 +23,14 @@ class Measured:
     peak_gigabytes: float
 
 
+def process() -> concurrent.futures.Executor:
+    context = multiprocessing.get_context("spawn")  # A fork after TensorFlow has run would hang.
+    return concurrent.futures.ProcessPoolExecutor(1, context)
+
+
 def isolated(job: Callable[[], Any]) -> Measured:
     started = time.monotonic()
-    context = multiprocessing.get_context("spawn")  # A fork after TensorFlow has run would hang.
-    with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+    with process() as pool:
         value, peak = pool.submit(_with_peak, job).result()
         return Measured(value, time.monotonic() - started, peak)
 

@@ -1,21 +1,20 @@
 """Measures workers and checkpoints, for docs/scaling.md and docs/resuming.md.
 
-    python -m scripts.benchmarks.scaling_benchmark speedup | traffic [--only=PPO] [--repeats=3]
+    python -m scripts.benchmarks.scaling_benchmark speedup | traffic [--only=PPO] [--turns=8]
     python -m scripts.benchmarks.scaling_benchmark start | memory | checkpoint
 
 It needs Linux, two idle cores and the mujoco, atari and games extras.
 """
 
+import contextlib
 import functools
 import operator
 import os
-import statistics
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 from absl import app, flags
 
@@ -26,32 +25,25 @@ from rlkit.envs.sources import EnvSource
 from rlkit.experience.recorder import Recorder
 from rlkit.workers.pool import Placement
 from scripts.benchmarks.cfr_benchmark import LARGE_GAMES
-from scripts.benchmarks.measuring import chosen_part, isolated, print_row, resident_gigabytes
+from scripts.benchmarks.measuring import (
+    chosen_part,
+    isolated,
+    print_row,
+    process,
+    resident_gigabytes,
+)
 
 _ONLY = flags.DEFINE_string("only", "", "Runs just the rows whose name holds this text.")
-_REPEATS = flags.DEFINE_integer("repeats", 3, "Timings of each setup.", lower_bound=1)
+_TURNS = flags.DEFINE_integer("turns", 8, "Timings of each setup.", lower_bound=1)
 
 _LINK_BYTES_PER_SECOND = 125e6  # 1 Gbit/s.
-
-
-class Burning(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """CartPole that keeps a core busy for 1 ms at each step."""
-
-    def __init__(self) -> None:
-        super().__init__(gymnasium.make("CartPole-v1"))
-
-    def step(self, action: Any) -> Any:
-        until = time.thread_time() + 1e-3
-        while time.thread_time() < until:
-            pass
-        return self.env.step(action)
 
 
 # Each row's algorithm, task, settings, and further settings on two cores.
 _AHEAD = {"collect_ahead": True}
 CASES: dict[str, tuple[str, str, str | None, dict[str, Any]]] = {
     "ARS, HalfCheetah-v5": ("ARS", "HalfCheetah-v5", None, {}),
-    "PPO, 1 ms a step": ("PPO", "scripts.benchmarks.scaling_benchmark:Burning", None, {}),
+    "PPO, 1 ms a step": ("PPO", "scripts.benchmarks.burning:Burning", None, {}),
     "PPO, HalfCheetah-v5": ("PPO", "HalfCheetah-v5", None, _AHEAD),
     "PPO, Pong": ("PPO", "ALE/Pong-v5", "ppo_atari", _AHEAD),
     "Deep CFR, flop hold'em": ("DeepCFR", LARGE_GAMES["flop_holdem"], None, _AHEAD),
@@ -62,9 +54,9 @@ def chosen_cases() -> list[str]:
     return [case for case in CASES if _ONLY.value in case]
 
 
-def warm_agent(case: str, workers: int, **settings: Any) -> Any:
+def warm_agent(case: str, workers: int, core: int = 0, **settings: Any) -> Any:
     if not workers:
-        os.sched_setaffinity(0, {0})
+        os.sched_setaffinity(0, {core})
     algo, env, preset, _ = CASES[case]
     agent = getattr(rlkit, algo)(env, preset, workers=workers, **settings)
     # With collect_ahead, the second iteration compiles. Deep CFR splits neither among workers.
@@ -73,20 +65,34 @@ def warm_agent(case: str, workers: int, **settings: Any) -> Any:
     return agent
 
 
-def rate(case: str, workers: int) -> float:
-    with warm_agent(case, workers, **(CASES[case][3] if workers else {})) as agent:
-        steps, started = agent.steps, time.perf_counter()
-        while (seconds := time.perf_counter() - started) < 5:
-            agent._iterate()
-        return (agent.steps - steps) / seconds
+_kept_agent = functools.cache(warm_agent)  # A process times the same agent in each turn.
+
+
+def rate(case: str, workers: int, core: int, seconds: float) -> float:
+    agent = _kept_agent(case, workers, core, **(CASES[case][3] if workers else {}))
+    steps, started = agent.steps, time.perf_counter()
+    while time.perf_counter() - started < seconds:
+        agent._iterate()
+    return (agent.steps - steps) / (time.perf_counter() - started)
 
 
 def speedup() -> None:
+    """Steps per second on one core and on two. Two separate runs show what the machine can give."""
+    setups = [(0, 0)], [(2, 0)], [(0, 0), (0, 1)]  # The workers and the core of each run.
     for case in chosen_cases():
-        jobs = [functools.partial(rate, case, workers) for workers in (0, 2)]
-        one, two = np.transpose([[isolated(x).value for x in jobs] for _ in range(_REPEATS.value)])
-        shown = ("; ".join(f"{value:,.0f}" for value in values) for values in (one, two))
-        print_row(case, *shown, f"{statistics.median(two) / statistics.median(one):.2f}")
+        with contextlib.ExitStack() as stack:
+            processes = {run: stack.enter_context(process()) for run in (*setups[1], *setups[2])}
+
+            def total(runs: Any, seconds: float, case: str = case, of: Any = processes) -> float:
+                started = [of[run].submit(rate, case, *run, seconds) for run in runs]
+                return sum(future.result() for future in started)
+
+            total(processes, 0)
+            turns = [[total(runs, 1) for runs in setups] for _ in range(_TURNS.value)]
+        one, two, separate = np.mean(turns, axis=0)
+        ratios = [each[1] / each[0] for each in turns]
+        gain = f"{two / one:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        print_row(case, f"{one:,.0f}", f"{two:,.0f}", gain, f"{separate / one:.2f}")
 
 
 def start() -> None:
@@ -120,14 +126,20 @@ def costs(case: str, workers: int) -> tuple[float, float, float]:
 
 
 def traffic() -> None:
+    """The last cells are computed: the gain over one core, on one machine and across a network."""
+    os.sched_setaffinity(0, {0})
     for case in chosen_cases():
-        alone, one, two = (isolated(functools.partial(costs, case, n)).value for n in range(3))
-        (_, jobs, learner), each = alone, two[0] - one[0]
+        alone, one, two = (costs(case, workers) for workers in range(3))
+        (_, jobs, learner), each = alone, max(two[0] - one[0], 0)
         counts = np.arange(1, 10_000)
         serial = learner + (one[0] + (counts - 1) * each) / _LINK_BYTES_PER_SECOND
         limit = counts[np.argmax(serial >= jobs / counts)]
         sizes = (f"{size / 1e3:,.0f}" for size in (one[0] - each, each))
-        print_row(case, *sizes, f"{jobs * 1e3:,.0f}", f"{learner * 1e3:,.0f}", limit)
+        # With collect_ahead, the slower side sets PPO's pace. Deep CFR's sides overlap little.
+        join: Any = np.maximum if CASES[case][3] and CASES[case][0] == "PPO" else np.add
+        least = join(jobs / 63, learner), join(jobs / counts, serial).min()
+        gains = (f"{(jobs + learner) / seconds:.1f}" for seconds in least)
+        print_row(case, *sizes, f"{jobs * 1e3:,.0f}", f"{learner * 1e3:,.0f}", limit, *gains)
 
 
 def sizes_over_a_long_run(algo: str) -> list[tuple[float, float]]:
