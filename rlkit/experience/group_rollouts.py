@@ -21,6 +21,11 @@ from rlkit.policies.numpy_network import NumpyNetwork
 from rlkit.policies.policy import Policy
 from rlkit.spaces.groups import Group, JointSpec
 
+# Episodes are short, and a policy that stops exploring cannot follow the others' changes.
+_DEFAULTS = {"discount": 0.95, "learning_rate": 1e-3, "entropy_bonus": 0.01}
+# In a board or card game, self-play narrows to a few lines, and more epochs fit the luck of the games.
+_GAME_DEFAULTS = {"entropy_bonus": 0.05, "epochs": 3}
+
 
 def named_for(spec: JointSpec, index: int, metrics: Any) -> dict[str, Any]:
     """Where there are several groups, a logged number has the name of its own."""
@@ -62,11 +67,12 @@ class GroupRollouts(OnPolicy):
         vars(self).update(vars(opened))
 
     def _defaults(self) -> dict[str, Any]:
-        """Episodes are short, and a policy that stops exploring cannot follow the others' changes."""
-        defaults = {"discount": 0.95, "learning_rate": 1e-3, "entropy_bonus": 0.01}
+        is_discrete = not any(group.spec.actions.box_width for group in self.spec.groups)
+        defaults = _DEFAULTS | (_GAME_DEFAULTS if self.spec.takes_turns and is_discrete else {})
         own = (x for x in type(self.config).__mro__ if not x.__module__.startswith("rlkit."))
         redefined = {name for subclass in own for name in vars(subclass)}
-        return {name: value for name, value in defaults.items() if name not in redefined}
+        names = vars(self.config).keys() - redefined
+        return {name: value for name, value in defaults.items() if name in names}
 
     def build(self) -> None:
         super().build()

@@ -233,7 +233,7 @@ class FrozenEncoder:
     def __call__(self, vector: Array, pixels: Array) -> Array:
         require_usable_tensorflow()
         inputs = tf.constant(vector), as_tensor(pixels)
-        return self._encoder._apply(self._weights, *inputs).numpy()
+        return self._encoder._apply.call_first_trace(self._weights, *inputs).numpy()
 
     def ops(self, vector: Any, pixels: Any, ops: Any) -> Any:
         # Either is None where the observation has no such leaf, and is then never read.

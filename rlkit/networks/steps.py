@@ -36,7 +36,7 @@ class Compiled:
         return self._run(lambda: self.function, *map(with_shared_images, arguments), **keywords)
 
     def call_first_trace(self, *arguments: Any) -> Any:
-        """Skips the search for a trace that fits, for tensors whose shapes never vary."""
+        """Skips the search for a trace that fits, if there is a signature or the shapes never vary."""
 
         def first_trace() -> Any:
             self._first_trace = self._first_trace or self.function.get_concrete_function(*arguments)

@@ -64,13 +64,16 @@ class JointSpec:
     """Stands in for an `EnvSpec`, so that all agents together step as one env does.
 
     A joint record has a field for each group, with a record for each of its agents. That also has
-    the env's `state`, of `state_width` numbers, and the fields of `_EVENTS`.
+    the env's `state`, of `state_width` numbers, and the fields of `_EVENTS`. An env that
+    `takes_turns` has no parallel form.
     """
 
     preprocessing = None
 
-    def __init__(self, groups: Sequence[Group], state_width: int = 0) -> None:
-        self.groups, self.state_width = tuple(groups), state_width
+    def __init__(
+        self, groups: Sequence[Group], state_width: int = 0, *, takes_turns: bool = False
+    ) -> None:
+        self.groups, self.state_width, self.takes_turns = tuple(groups), state_width, takes_turns
         self.actions = JointLayout(groups, (group.spec.actions.width for group in groups))
         fields: list[Any] = []
         for index, group in enumerate(groups):

@@ -80,6 +80,15 @@ class ReturnsTest(parameterized.TestCase):
         tiny("PPO", InTurns, discount=0.99).save(folder := self.create_tempdir().full_path)
         self.assertEqual(rlkit.load_agent(folder, InTurns).config.discount, 0.99)
 
+    @parameterized.parameters(
+        (rlkit.PPO, InTurns, 0.05),
+        (rlkit.TRPO, InTurns, 0.05),
+        (rlkit.PPO, Signal, 0.01),
+        (rlkit.PPO, "mpe2.simple_spread_v4:env", 0.01),
+    )
+    def test_only_a_game_of_turns_explores_more(self, algo, env, entropy_bonus):
+        self.assertEqual(algo(env).config.entropy_bonus, entropy_bonus)
+
     def test_each_group_and_each_fixed_policy_has_its_return(self):
         agent = tiny("PPO", InTurns, agent_groups={"first": "player_0"})
         result = rlkit.evaluate(agent.policy, InTurns, 2)

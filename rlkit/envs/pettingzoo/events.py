@@ -30,6 +30,12 @@ def driver_for(env: Any) -> "Parallel | InTurns":
     return InTurns(env) if hasattr(env, "agent_iter") else Parallel(env)
 
 
+def takes_turns(env: Any) -> bool:
+    """False for the AEC form of a parallel env."""
+    is_parallel = getattr(env, "metadata", {}).get("is_parallelizable")
+    return isinstance(driver_for(env), InTurns) and not is_parallel
+
+
 class Parallel:
     """`look` is called once the env has moved, and before any agent that has ended is removed."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlkit.core.errors import ConfigError, EnvError, SpaceError, brief, suggestion
 from rlkit.envs.options import EnvOptions
-from rlkit.envs.pettingzoo.events import InTurns, driver_for
+from rlkit.envs.pettingzoo.events import InTurns, driver_for, takes_turns
 from rlkit.spaces import EnvSpec
 from rlkit.spaces.groups import Group, JointSpec, has_key, with_identity
 
@@ -63,7 +63,7 @@ def joint_spec(env: Any, name: str, free: dict[str, Any], options: EnvOptions) -
         spec = _spec(env, free[agents[0]], identities, options, not masked.isdisjoint(agents))
         groups.append(Group(label, tuple(agents), spec, identities))
         _require_spaces(groups[-1], env, free, f"The group {label!r} has one policy, which")
-    return JointSpec(groups, state_width)
+    return JointSpec(groups, state_width, takes_turns=takes_turns(env))
 
 
 def _members(
