@@ -23,8 +23,9 @@ from rlkit.spaces.groups import Group, JointSpec
 
 # Episodes are short, and a policy that stops exploring cannot follow the others' changes.
 _DEFAULTS = {"discount": 0.95, "learning_rate": 1e-3, "entropy_bonus": 0.01}
-# In a board or card game, self-play narrows to a few lines, and more epochs fit the luck of the games.
-_GAME_DEFAULTS = {"entropy_bonus": 0.05, "epochs": 3}
+# In a board or card game, self-play narrows to a few lines. Who wins is mostly decided by later
+# moves, whose luck more epochs and a larger lambda would fit.
+_GAME_DEFAULTS = {"entropy_bonus": 0.15, "epochs": 3, "gae_lambda": 0.7}
 
 
 def named_for(spec: JointSpec, index: int, metrics: Any) -> dict[str, Any]:

@@ -81,8 +81,8 @@ class ReturnsTest(parameterized.TestCase):
         self.assertEqual(rlkit.load_agent(folder, InTurns).config.discount, 0.99)
 
     @parameterized.parameters(
-        (rlkit.PPO, InTurns, 0.05),
-        (rlkit.TRPO, InTurns, 0.05),
+        (rlkit.PPO, InTurns, 0.15),
+        (rlkit.TRPO, InTurns, 0.15),
         (rlkit.PPO, Signal, 0.01),
         (rlkit.PPO, "mpe2.simple_spread_v4:env", 0.01),
     )
