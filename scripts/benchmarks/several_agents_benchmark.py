@@ -2,7 +2,7 @@
 
     python -m scripts.benchmarks.several_agents_benchmark PART [--seeds=0,1,2]
 
-The parts are spread, speaker, connect_four, kuhn, leduc, phantom and speed. They need the bench extra.
+Without a part, it lists them. They need the bench extra.
 """
 
 import os
@@ -14,6 +14,7 @@ from absl import app
 
 import rlkit
 from rlkit.core import references
+from scripts.benchmarks.game_env import GameEnv, observation_in
 from scripts.benchmarks.measuring import CORE, SEEDS, chosen_part, print_row
 
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
@@ -21,7 +22,7 @@ SPEAKER = "mpe2.simple_speaker_listener_v4:parallel_env"
 CONNECT_FOUR = "pettingzoo:classic/connect_four-v3"
 
 
-def trained(algo: Any, task: str, seed: int, *budget: int, **limit: float) -> Any:
+def trained(algo: Any, task: Any, seed: int, *budget: int, **limit: float) -> Any:
     with algo(task, seed=seed) as agent:
         return agent.train(*budget, progress=False, **limit).policy
 
@@ -50,9 +51,20 @@ def nash_conv(game: str, steps: int, seed: int) -> str:
     return f"NashConv {rlkit.nash_conv(trained(rlkit.MMD, game, seed, steps), game):.3f}"
 
 
-def phantom(seed: int) -> str:
+def ppo_nash_conv(game: str, steps: int, seed: int) -> str:
+    policy = trained(rlkit.PPO, lambda: GameEnv(game), seed, steps)
+    actions = rlkit.load_game(game).num_distinct_actions()
+
+    def strategy(state: Any) -> dict[int, float]:
+        seen = observation_in(state, state.current_player(), actions)
+        return dict(enumerate(policy.probabilities(seen)))
+
+    return f"NashConv {rlkit.nash_conv(strategy, game):.3f}"
+
+
+def phantom(sampling: str, seed: int) -> str:
     game = "openspiel:phantom_ttt"
-    with rlkit.DeepCFR(game, seed=seed, sampling="outcome") as solver:
+    with rlkit.DeepCFR(game, seed=seed, sampling=sampling) as solver:
         rival = solver.train(seconds=900, progress=False).policy
     return str(rlkit.match(trained(rlkit.MMD, game, seed, seconds=900), rival, game))
 
@@ -81,7 +93,10 @@ PARTS: dict[str, Callable[[int], str]] = {
     "connect_four": connect_four,
     "kuhn": lambda seed: nash_conv("kuhn_poker", 1_000_000, seed),
     "leduc": lambda seed: nash_conv("leduc_poker", 10_000_000, seed),
-    "phantom": phantom,
+    "kuhn_ppo": lambda seed: ppo_nash_conv("kuhn_poker", 1_000_000, seed),
+    "leduc_ppo": lambda seed: ppo_nash_conv("leduc_poker", 1_000_000, seed),
+    "phantom": lambda seed: phantom("external", seed),
+    "phantom_outcome": lambda seed: phantom("outcome", seed),
     "speed": speed,
 }
 
