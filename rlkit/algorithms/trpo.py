@@ -16,6 +16,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlkit.config.fields import setting
+from rlkit.config.schedules import Schedule
 from rlkit.experience.rollouts import Rollouts
 from rlkit.learners.on_policy import OnPolicyConfig, OnPolicyLearner
 from rlkit.networks.backend import tf
@@ -29,7 +30,9 @@ from rlkit.runs.agent import Agent
 
 
 class TRPOConfig(OnPolicyConfig):
-    max_kl: float = setting(0.01, "Limit on the mean KL divergence of one update.", above=0)
+    max_kl: float | Schedule = setting(
+        0.01, "Limit on the mean KL divergence of one update.", above=0
+    )
     cg_iterations: int = setting(10, "Conjugate-gradient steps.", at_least=1, at_most=10**5)
     cg_damping: float = setting(0.1, "Added to the diagonal of the Fisher matrix.", at_least=0)
     line_search_steps: int = setting(
@@ -97,7 +100,7 @@ class TRPOLearner(OnPolicyLearner):
         direction = conjugate_gradient(damped_fisher, gradient, config.cg_iterations)
         # For an iterate x of conjugate gradient, x'Fx equals x'g, which saves a product.
         curvature = tf.maximum(tf.reduce_sum(direction * gradient), 0.0)
-        full_step = direction * tf.sqrt(tf.math.divide_no_nan(2 * config.max_kl, curvature))
+        full_step = direction * tf.sqrt(tf.math.divide_no_nan(2 * self.current("max_kl"), curvature))
 
         def measure() -> tuple[Any, Any]:
             new = self.distribution(batch)
@@ -113,7 +116,7 @@ class TRPOLearner(OnPolicyLearner):
     def _line_search(self, full_step: Any, measure: Any) -> dict[str, Any]:
         """Moves the actor by the largest acceptable fraction of `full_step`, or not at all."""
         config, variables = self.config, self.actor.trainable_variables
-        start = flatten(variables)
+        start, max_kl = flatten(variables), self.current("max_kl")
 
         def attempt(tries: Any, *_: Any) -> tuple[Any, ...]:
             fraction = config.line_search_shrink ** tf.cast(tries, tf.float32)
@@ -121,7 +124,7 @@ class TRPOLearner(OnPolicyLearner):
             for variable in (v for v in variables if v.constraint is not None):
                 variable.assign(variable.constraint(variable.value))
             improvement, kl = measure()
-            return tries + 1, (improvement > 0) & (kl <= config.max_kl), fraction, improvement, kl
+            return tries + 1, (improvement > 0) & (kl <= max_kl), fraction, improvement, kl
 
         _, accepted, fraction, improvement, kl = tf.while_loop(
             lambda tries, accepted, *_: (tries < config.line_search_steps) & ~accepted,

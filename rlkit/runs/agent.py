@@ -154,7 +154,7 @@ class Agent(Generic[ConfigT, PolicyT]):
 
     @property
     def steps(self) -> int:
-        """Env steps taken so far. For a game, nodes touched."""
+        """Env steps taken so far. For a game, nodes touched, of which MMD counts only decisions."""
         return self._steps
 
     @property

@@ -93,6 +93,14 @@ class StepTest(parameterized.TestCase):
         batch = next_batch(agent)
         self.assert_restored(agent, batch | {"advantages": 0 * batch["advantages"]})
 
+    def test_steps_shrink_with_a_scheduled_limit(self):
+        env = scripted(reward=lambda env, action: action[0], action_space=box())
+        rows = iterate(tiny("TRPO", env, max_kl="linear(1e-2, 1e-4, 1)"), 2)
+        for row, limit in zip(rows, (1e-2, 1e-4), strict=True):
+            self.assertBetween(row["kl"], limit / 4, limit)
+            # The step was scaled for this limit, and not just cut down to it.
+            self.assertGreater(row["step_fraction"], 0.4)
+
     def test_failed_line_search_restores_the_weights(self):
         agent = tiny("TRPO", max_kl=1e6, line_search_steps=2)
         self.assert_restored(agent, next_batch(agent))
