@@ -50,7 +50,9 @@ class ARSConfig(Config):
     top_directions: int | None = setting(
         None, "Directions that a -t variant uses. By default, half of them.", at_least=1
     )
-    noise_std: float = setting(0.05, "Standard deviation of each weight's perturbation.", above=0)
+    noise_std: float | Schedule = setting(
+        0.05, "Standard deviation of each weight's perturbation.", above=0
+    )
     bias: bool = setting(True, "Gives each layer a bias, so that it can hold a constant action.")
     survival_bonus: float = setting(0.0, "Subtracted from each reward, in the update only.")
     max_episode_steps: int = setting(1000, "Training episodes are cut at this length.", at_least=1)

@@ -100,7 +100,9 @@ class TRPOLearner(OnPolicyLearner):
         direction = conjugate_gradient(damped_fisher, gradient, config.cg_iterations)
         # For an iterate x of conjugate gradient, x'Fx equals x'g, which saves a product.
         curvature = tf.maximum(tf.reduce_sum(direction * gradient), 0.0)
-        full_step = direction * tf.sqrt(tf.math.divide_no_nan(2 * self.current("max_kl"), curvature))
+        full_step = direction * tf.sqrt(
+            tf.math.divide_no_nan(2 * self.current("max_kl"), curvature)
+        )
 
         def measure() -> tuple[Any, Any]:
             new = self.distribution(batch)

@@ -17,7 +17,7 @@ def observation_in(state: Any, player: int, actions: int) -> dict[str, Any]:
     return {"observation": tensor, "action_mask": mask}
 
 
-class GameEnv(AECEnv):  # type: ignore[misc]
+class GameEnv(AECEnv):
     metadata = {"name": "game"}  # noqa: RUF012
 
     def __init__(self, game: str) -> None:

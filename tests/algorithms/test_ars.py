@@ -91,6 +91,15 @@ class ARSTest(parameterized.TestCase):
         rows = iterate(tiny("ARS", scripted(length=None), **settings), 3)
         self.assertEqual([row["length_mean"] for row in rows], [2, 8, 20])
 
+    def test_perturbations_shrink_on_a_schedule(self):
+        env = scripted(observe=lambda env: np.zeros(2), reward=lambda env, action: action[0])
+        fixed, falling = (
+            iterate(tiny("ARS", env, variant="V1", learning_rate=1e-9, noise_std=std), 2)
+            for std in (0.1, "linear(0.1, 0.01, 1)")
+        )
+        ratios = [x["return_std"] / y["return_std"] for x, y in zip(falling, fixed, strict=True)]
+        np.testing.assert_allclose(ratios, [1, 0.1], rtol=1e-3)
+
     def test_only_a_bias_holds_a_constant_action(self):
         env = scripted(action_space=box(-3, 3), reward=lambda env, action: action[0])
         for bias, (low, high) in {True: (14, 15), False: (-3, 3)}.items():
