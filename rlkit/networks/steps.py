@@ -39,6 +39,8 @@ class Compiled:
         """Skips the search for a trace that fits, if there is a signature or the shapes never vary."""
 
         def first_trace() -> Any:
+            if tf.config.functions_run_eagerly():  # A trace would skip the user's breakpoints.
+                return self.function
             self._first_trace = self._first_trace or self.function.get_concrete_function(*arguments)
             return self._first_trace
 
