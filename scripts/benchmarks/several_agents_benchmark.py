@@ -62,11 +62,10 @@ def ppo_nash_conv(game: str, steps: int, seed: int) -> str:
     return f"NashConv {rlkit.nash_conv(strategy, game):.3f}"
 
 
-def phantom(sampling: str, seed: int) -> str:
+def phantom(seed: int) -> str:
     game = "openspiel:phantom_ttt"
-    with rlkit.DeepCFR(game, seed=seed, sampling=sampling) as solver:
-        rival = solver.train(seconds=900, progress=False).policy
-    return str(rlkit.match(trained(rlkit.MMD, game, seed, seconds=900), rival, game))
+    mmd, deep_cfr = (trained(algo, game, seed, seconds=900) for algo in (rlkit.MMD, rlkit.DeepCFR))
+    return str(rlkit.match(mmd, deep_cfr, game))
 
 
 def speed(seed: int) -> str:
@@ -95,8 +94,7 @@ PARTS: dict[str, Callable[[int], str]] = {
     "leduc": lambda seed: nash_conv("leduc_poker", 10_000_000, seed),
     "kuhn_ppo": lambda seed: ppo_nash_conv("kuhn_poker", 1_000_000, seed),
     "leduc_ppo": lambda seed: ppo_nash_conv("leduc_poker", 1_000_000, seed),
-    "phantom": lambda seed: phantom("external", seed),
-    "phantom_outcome": lambda seed: phantom("outcome", seed),
+    "phantom": phantom,
     "speed": speed,
 }
 
