@@ -92,6 +92,7 @@ PARTS: dict[str, Callable[[int], str]] = {
     "connect_four": connect_four,
     "kuhn": lambda seed: nash_conv("kuhn_poker", 1_000_000, seed),
     "leduc": lambda seed: nash_conv("leduc_poker", 10_000_000, seed),
+    "leduc_short": lambda seed: nash_conv("leduc_poker", 1_000_000, seed),
     "kuhn_ppo": lambda seed: ppo_nash_conv("kuhn_poker", 1_000_000, seed),
     "leduc_ppo": lambda seed: ppo_nash_conv("leduc_poker", 1_000_000, seed),
     "phantom": phantom,
