@@ -58,7 +58,7 @@ class Population(OnEnvs):
         seeds = [seeding.derived_seed(self.seed, "episode", iteration, pair) for pair in pairs]
         fraction = value_at(getattr(config, "episode_fraction", 1), learner._position)
         max_steps = max(round(fraction * config.max_episode_steps), 1)
-        offsets = value_at(config.noise_std, learner._position) * both_ways
+        offsets = learner._value_of("noise_std") * both_ways
         episodes = self._play(policy, offsets, np.repeat(seeds, 2), max_steps)
         totals = [(x.numbers["return_mean"], x.numbers["length_mean"]) for x in episodes]
         returns, lengths = np.array(totals).T
