@@ -28,7 +28,7 @@ from rlkit.networks.lazy import nn
 from rlkit.networks.options import EncoderBuilder
 from rlkit.runs import demonstration_sources
 from rlkit.tasks.description import RunDescription
-from rlkit.tasks.kinds import TASKS
+from rlkit.tasks.kinds import task_for
 from rlkit.tasks.task import Task
 from rlkit.workers.pool import Placement
 
@@ -58,7 +58,7 @@ class Agent(Generic[ConfigT, PolicyT]):
         env: A Gymnasium id, "package.module:factory", a function that returns a new env, a subclass
             of `ArrayEnvs`, or an env instance, which rlkit never closes. The function may
             take `env_index`. It, or the instance, may also give a vector env, an EnvPool or a
-            PettingZoo env.
+            PettingZoo env. BC and offline training also take None.
         config: The algorithm's config, a dict, a config file, a run folder or a preset's name.
         seed: The same config and seed give the same run.
         workers: Processes that step the envs. They change no result.
@@ -69,6 +69,8 @@ class Agent(Generic[ConfigT, PolicyT]):
         initial_policy: A trained policy or its folder, whose weights and statistics to start from.
         demonstrations: For BC and the off-policy algorithms: episodes as `collect` gives them, a
             table of steps, a Minari data set, its id or its folder, or a run whose replay buffer to take.
+        spaces: Without an env, the observation space and the action space, if the demonstrations do
+            not state them.
         fixed_policies: For agents of a PettingZoo env that are not to be trained: a policy, its
             folder, a function of the observation or "random", by the name of an agent or a group.
         trust: Lets a run, a study or a data set that these arguments name import Python modules.
@@ -104,6 +106,7 @@ class Agent(Generic[ConfigT, PolicyT]):
         evaluation_env_kwargs: Mapping[str, Any] | None = None,
         initial_policy: Any = None,
         demonstrations: Any = None,
+        spaces: tuple[Any, Any] | None = None,
         fixed_policies: Mapping[str, Any] | None = None,
         trust: bool = False,
         **overrides: Any,
@@ -116,9 +119,9 @@ class Agent(Generic[ConfigT, PolicyT]):
             )
         held_out = evaluation_env, evaluation_env_kwargs
         run = RunDescription(
-            env, env_kwargs, *held_out, fixed_policies, initial_policy, demonstrations
+            env, env_kwargs, *held_out, fixed_policies, initial_policy, demonstrations, spaces
         )
-        task = TASKS[self.experience_class.plays](run, trust)
+        task = task_for(self.experience_class.plays, run, trust)
         overrides |= {} if encoder is None else nn.encoder_name(encoder)
         given: Any = resolve_config(self.config_class, self.algo_names, config, overrides, trust)
         refuse_without_effect(given, {"demonstrations": demonstrations is not None})

@@ -43,6 +43,9 @@ def inherited_settings(actor: Actor | None, config: Config) -> State:
         raise ConfigError(f"initial_policy has squash_actions={squash}. Leave that setting out.")
     settings: State = {"squash_actions": squash, "preprocessing": spec.preprocessing}
     settings["binary_masks"] = spec.binary_masks
+    if "hidden_sizes" not in sources_of(config):
+        name = "actor_hidden_sizes" if "actor_hidden_sizes" in vars(config) else "hidden_sizes"
+        settings[name] = tuple(len(layer.bias) for layer in actor.network.hidden)
     if sources_of(config).keys().isdisjoint(("action_mask_from", "action_mask_key")):
         place, key = spec.mask_source or ("observation", spec.describe()["action_mask_key"])
         settings |= {"action_mask_from": place, "action_mask_key": key}

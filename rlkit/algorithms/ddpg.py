@@ -5,22 +5,24 @@ Each gradient step draws a batch from the replay buffer, then
     fits Q(s, a) to r + discount * Q'(s', actor'(s')), where ' marks a target network,
     moves the actor up the mean of Q(s, actor(s)), and moves both target networks.
 
-Departures: running normalisation of observations in place of batch normalisation; actions enter the
-critic's first layer; the output layers are initialised like the others; Gaussian noise by default; a
-warm-up; no weight decay by default; and gradient steps come in blocks, each one compiled call.
+Departures: a conditioned critic, whose first layer takes the actions; running normalisation of
+observations; the output layers are initialised like the others; Gaussian noise, bursts and a warm-up;
+newer transitions are drawn more often; no weight decay; and gradient steps come in compiled blocks.
 """
 
 from rlkit.agents.agent import Agent
-from rlkit.core.aliases import Batch
+from rlkit.core.aliases import Batch, State
 from rlkit.experience.off_policy.replay import Replay
 from rlkit.learners.minibatches import Tensors
 from rlkit.learners.off_policy import OffPolicyLearner
 from rlkit.networks.lazy import Tensor, tf
 from rlkit.policies.policy import Policy
+from rlkit.settings.conditioning import NoisyDefaults, defaults_for
 from rlkit.settings.off_policy import OffPolicyConfig
+from rlkit.tasks.task import Task
 
 
-class DDPGConfig(OffPolicyConfig):
+class DDPGConfig(NoisyDefaults, OffPolicyConfig):
     """DDPG has the settings of `OffPolicyConfig`, and no others."""
 
 
@@ -44,10 +46,9 @@ class DDPGLearner(OffPolicyLearner):
 
     def _step(self, batch: Tensors) -> Tensors:
         actor, critic = self.actor, self.critic
-        next_q = critic.next(batch, actor.next(batch))
-        loss, errors = critic.fit(
-            batch, critic_targets(batch["rewards"], batch["discounts"], next_q)
-        )
+        next_q = critic.next(batch, next_actions := actor.next(batch))
+        targets = critic_targets(batch["rewards"], batch["discounts"], next_q)
+        loss, errors = critic.fit(batch, targets, next_actions)
         q_mean = -actor.minimize(lambda: actor_loss(critic(batch, actor(batch))))
         actor.update_target()
         critic.update_target()
@@ -62,3 +63,8 @@ class DDPG(Agent[DDPGConfig, Policy]):
     """
 
     config_class, learner_class, experience_class = DDPGConfig, DDPGLearner, Replay
+
+    def defaults(self, task: Task, config: DDPGConfig) -> State:
+        return defaults_for(config, task.widths, task.episode_limit) | super().defaults(
+            task, config
+        )

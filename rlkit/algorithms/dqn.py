@@ -9,6 +9,10 @@ that action, and otherwise Q' does. A dueling network (https://arxiv.org/abs/151
 value and advantages, and Q is the value plus an advantage less their mean. An action of several
 parts has a head for each, and their mean makes the target (https://arxiv.org/abs/1711.08946).
 
+With `offline`, it learns from demonstrations alone, and a penalty holds down the Q of actions that
+they do not take (CQL, https://arxiv.org/abs/2006.04779). Held-out episodes fit a second network to the
+value of its policy (fitted Q evaluation, https://arxiv.org/abs/1903.08738).
+
 Departures: the value and the advantages share all hidden layers; by default the target network is a
 moving average, and only very large errors are clipped; observations are normalised; and gradient steps
 come in blocks, each one compiled call.
@@ -40,13 +44,14 @@ from rlkit.settings.networks import (
     InputSettings,
     NetworkSettings,
 )
-from rlkit.settings.off_policy import ReplaySettings
+from rlkit.settings.off_policy import OfflineSettings, ReplaySettings
 from rlkit.spaces import ActionLayout
 from rlkit.spaces.actions import ChoiceGroup
 
 
 class DQNConfig(
     ReplaySettings,
+    OfflineSettings,
     EnvSettings,
     SteppingSettings,
     MaskSettings,
@@ -74,6 +79,22 @@ class DQNConfig(
         at_most=1e9,
     )
     huber_delta: float = setting(1000.0, "TD error beyond which the loss grows linearly.", above=0)
+    conservative_weight: float = setting(
+        0.2,
+        "With offline, the weight of the penalty on the Q of actions that the data do not take. "
+        "A larger one stays closer to the data, and 0 is plain DQN.",
+        at_least=0,
+        needs="offline",
+    )
+    held_out_fraction: float = setting(
+        0.0,
+        "With offline, the fraction of the episodes that only give held_out_value. Without an env, "
+        "it is 0.2.",
+        at_least=0,
+        below=1,
+        fixed=True,
+        needs="offline",
+    )
 
     @classmethod
     def search_space(cls) -> dict[str, Any]:
@@ -117,6 +138,17 @@ def huber(errors: Tensor, delta: float) -> Tensor:
     return inner * (tf.abs(errors) - 0.5 * inner)
 
 
+def conservative_penalty(
+    layout: ActionLayout, q_values: Tensor, actions: Tensor, legal: Tensor, size: Tensor
+) -> Tensor:
+    """For each row, a soft maximum of the legal Q less that of the recorded action.
+
+    Q counts in units of `size`, and the result in its square, as a squared error does.
+    """
+    log_probs = nn.ActionDistribution(layout, q_values / size, legal).log_prob(actions)
+    return -tf.square(size) * log_probs / layout.width
+
+
 def _options(group: ChoiceGroup, columns: Tensor, ops: Ops | None = None) -> Tensor:
     return (ops or tf).reshape(columns[:, group.logits], (-1, group.count, group.options))
 
@@ -127,10 +159,20 @@ class DQNLearner(OffPolicyLearner):
     def build(self) -> None:
         outputs = self.spec.actions.logit_width + self.config.dueling
         self.critic = self.with_target("critic", outputs=outputs)
+        if self.config.held_out_fraction:
+            self.judge = self.with_target("judge", outputs=self.spec.actions.logit_width)
         self._train_step = self.compile_steps(self._step)
 
     def update(self, batch: Batch) -> Tensors:
+        if self.config.offline:  # So one weight suits rewards of any scale.
+            size = np.abs(batch["rewards"]).mean() + 1e-4
+            batch = batch | {"reward_size": np.full(len(batch["rewards"]), size, np.float32)}
         return self._train_step(batch)
+
+    def held_out_value(self, starts: Batch) -> float:
+        inputs = {name: tf.constant(array) for name, array in starts.items()}
+        best = best_legal(self.spec.actions, self._q(self.critic(inputs)), inputs.get("legal"))
+        return float(tf.reduce_mean(chosen_q(self.spec.actions, self.judge(inputs), best)))
 
     def make_policy(self, scaling: Scaling) -> Policy:
         return Policy(NetworkActor(self.spec, scaling, self._snapshot()))
@@ -139,13 +181,36 @@ class DQNLearner(OffPolicyLearner):
         config, critic, targets, errors = self.config, self.critic, self._targets(batch), []
 
         def loss() -> Tensor:
-            q_values = chosen_q(self.spec.actions, self._q(critic(batch)), batch["actions"])
-            errors.append(q_values - targets[:, None])
-            return nn.weighted(tf.reduce_mean(huber(errors[0], config.huber_delta), axis=1), batch)
+            layout, q_values, actions = self.spec.actions, self._q(critic(batch)), batch["actions"]
+            errors.append(chosen_q(layout, q_values, actions) - targets[:, None])
+            losses = tf.reduce_mean(huber(errors[0], config.huber_delta), axis=1)
+            if config.offline:
+                others = actions, batch.get("legal"), batch["reward_size"]
+                losses += config.conservative_weight * conservative_penalty(
+                    layout, q_values, *others
+                )
+            return nn.weighted(losses, batch)
 
         metrics = {"critic_loss": critic.minimize(loss), "q_mean": tf.reduce_mean(targets)}
         nn.after_every(config.target_period, critic, critic.update_target)
+        if "held_out_rewards" in batch:
+            own = (name for name in batch if name.startswith("held_out_"))
+            self._fit_judge({name.removeprefix("held_out_"): batch[name] for name in own})
         return metrics | {"td_errors": tf.reduce_mean(tf.abs(errors[0]), axis=1)}
+
+    def _fit_judge(self, batch: Tensors) -> None:
+        """Its next action is the policy's, which has never seen these episodes."""
+        layout, judge = self.spec.actions, self.judge
+        picking = self._q(self.critic(nn.observed(batch, "next_")))
+        best = best_legal(layout, picking, batch.get("next_legal"))
+        values = tf.reduce_mean(chosen_q(layout, judge.next(batch), best), axis=1)
+        targets = (batch["rewards"] + batch["discounts"] * values)[:, None]
+        judge.minimize(
+            lambda: tf.reduce_mean(
+                tf.square(chosen_q(layout, judge(batch), batch["actions"]) - targets)
+            )
+        )
+        nn.after_every(self.config.target_period, judge, judge.update_target)
 
     def _targets(self, batch: Tensors) -> Tensor:
         layout, critic = self.spec.actions, self.critic
@@ -196,5 +261,7 @@ class DQN(Agent[DQNConfig, Policy]):
     config_class, learner_class, experience_class = DQNConfig, DQNLearner, Replay
 
     def make_experience(self, source: Collector, **parts: Any) -> Experience:
-        explorer = EpsilonGreedy(source.spec, self.config.epsilon)
+        config = self.config
+        parts |= {"offline": config.offline, "held_out_fraction": config.held_out_fraction}
+        explorer = EpsilonGreedy(source.spec, config.epsilon)
         return super().make_experience(source, **parts, explorer=explorer)

@@ -10,7 +10,7 @@ Q1(s, actor(s)), and all target networks move.
 With `offline`, it is TD3+BC (Fujimoto and Gu 2021, https://arxiv.org/abs/2106.06860): it learns from
 demonstrations alone, and the actor is also held close to their actions.
 
-Departures: observations are normalised, and gradient steps come in blocks, each one compiled call.
+Departures: DDPG's conditioned critics, bursts, recency, normalised observations and compiled blocks.
 Offline, Q has four times the paper's weight.
 """
 
@@ -20,8 +20,7 @@ import numpy as np
 
 from rlkit.agents.agent import Agent
 from rlkit.config.fields import setting
-from rlkit.core.aliases import Batch
-from rlkit.core.errors import ConfigError
+from rlkit.core.aliases import Batch, State
 from rlkit.experience.collecting.collector import Collector
 from rlkit.experience.experience import Experience
 from rlkit.experience.off_policy.replay import Replay
@@ -29,10 +28,12 @@ from rlkit.learners.minibatches import Tensors
 from rlkit.learners.off_policy import OffPolicyLearner
 from rlkit.networks.lazy import Tensor, nn, tf
 from rlkit.policies.policy import Policy
-from rlkit.settings.off_policy import OffPolicyConfig
+from rlkit.settings.conditioning import NoisyDefaults, defaults_for
+from rlkit.settings.off_policy import OfflineSettings, OffPolicyConfig
+from rlkit.tasks.task import Task
 
 
-class TD3Config(OffPolicyConfig):
+class TD3Config(NoisyDefaults, OfflineSettings, OffPolicyConfig):
     policy_delay: int = setting(
         2, "Steps of the critics for each step of the actor.", at_least=1, at_most=1e9
     )
@@ -40,9 +41,6 @@ class TD3Config(OffPolicyConfig):
         0.2, "Standard deviation of the noise on target actions, in half action ranges.", at_least=0
     )
     target_noise_clip: float = setting(0.5, "Limit on the noise on target actions.", at_least=0)
-    offline: bool = setting(
-        False, "Learns from demonstrations alone, as TD3+BC. Budgets then count gradient steps."
-    )
     offline_q_weight: float = setting(
         10.0,
         "With offline, the weight of Q against cloning, or alpha. 0 only clones.",
@@ -50,10 +48,9 @@ class TD3Config(OffPolicyConfig):
         needs="offline",
     )
 
-    def check(self) -> None:
-        super().check()
-        if self.offline and self.prioritized_replay:
-            raise ConfigError("Demonstrations have no priorities. Turn prioritized_replay off.")
+    def against_conditioning(self) -> str | None:
+        """Its range of values is that of the returns so far, which offline never grow."""
+        return "offline" if self.offline else super().against_conditioning()
 
 
 def offline_actor_loss(
@@ -88,7 +85,7 @@ class TD3Learner(OffPolicyLearner):
         next_actions = tf.clip_by_value(self.actor.next(batch) + batch["noise"], -1.0, 1.0)
         next_q = (critic.next(batch, next_actions) for critic in self.critics)
         targets = critic_targets(batch["rewards"], batch["discounts"], *next_q)
-        metrics = nn.fit_twins(self.critics, batch, targets)
+        metrics = nn.fit_twins(self.critics, batch, targets, next_actions)
         nn.after_every(
             self.config.policy_delay, self.critics[0], lambda: self._improve_actor(batch)
         )
@@ -116,6 +113,11 @@ class TD3(Agent[TD3Config, Policy]):
     """
 
     config_class, learner_class, experience_class = TD3Config, TD3Learner, Replay
+
+    def defaults(self, task: Task, config: TD3Config) -> State:
+        return defaults_for(config, task.widths, task.episode_limit) | super().defaults(
+            task, config
+        )
 
     def make_experience(self, source: Collector, **parts: Any) -> Experience:
         return super().make_experience(source, **parts, offline=self.config.offline)

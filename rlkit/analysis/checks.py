@@ -24,7 +24,7 @@ from rlkit.games.trees.game_tree import AmbiguousString
 from rlkit.games.trees.survey import examine
 from rlkit.policies.strategies.information_states import OBSERVATION_TENSOR
 from rlkit.spaces import EnvSpec
-from rlkit.spaces.actions import algorithms_for, unbounded_part
+from rlkit.spaces.actions import algorithms_for, part_of_kind, unbounded_part
 from rlkit.spaces.groups import JointSpec
 from rlkit.spaces.images import parse_images
 from rlkit.spaces.masks import BINARY_MASKS
@@ -168,6 +168,8 @@ def _layout(spec: EnvSpec) -> Iterator[str]:
 def _fits(spec: EnvSpec) -> str:
     problem = unbounded_part(actions := spec.actions)
     others = f" Not DDPG, TD3 or SAC, as {problem}." if problem else ""
+    if not problem and (choice := part_of_kind(actions, is_box=False)):
+        others = f" Not DDPG or TD3, as {choice}."
     return f"\nAlgorithms that fit: {algorithms_for(actions)}.{others}"
 
 

@@ -47,7 +47,7 @@ def open_run(
             f"{folder} was trained on {kind.noun}, and this needs a run on {needed.noun}."
         )
     require_kind(folder, flags, kind)
-    if not stored and vars(flags)[kind.key] is None:
+    if kind.key not in stored and vars(flags)[kind.key] is None:
         raise ConfigError(f"{folder} does not say what it was trained on. Give --{kind.key}.")
     prefix = "evaluation_" if held_out and uses_evaluation_env(stored, flags) else ""
     if prefix and stored["evaluation_env"] is None:

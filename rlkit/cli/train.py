@@ -224,7 +224,7 @@ def _budget(flags: Flags, algorithm: type[Agent[Any, Any]]) -> int | None:
         for other in choices:
             if other != wanted and getattr(flags, other) is not None:
                 raise ConfigError(f"{name} {verb} --{wanted}, not --{other}.")
-    if getattr(flags, kind.key) is None:
+    if getattr(flags, kind.key) is None and flags.demonstrations is None:
         raise ConfigError(f"{name} needs --{kind.key}, such as --{kind.key}={kind.example}.")
     return getattr(flags, unit) or (None if flags.seconds else UNITS[unit])
 

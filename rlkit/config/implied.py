@@ -22,6 +22,9 @@ _IMPLIED = {
     "recompute_advantages": False,
     "policy_averaging": 0.0,
     "shared_seed": False,
+    "conditioned_critic": False,
+    "burst_fraction": 0.0,
+    "recency_exponent": 0.0,
 }
 
 

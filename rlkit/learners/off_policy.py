@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+from rlkit.core import seeding
 from rlkit.core.aliases import Array
 from rlkit.core.errors import ConfigError
 from rlkit.learners.learner import Learner
@@ -26,8 +27,22 @@ class OffPolicyLearner(Learner):
 
     def make_critic(self, index: int = 0) -> "nn.NetworkWithTarget":
         """Returns a Q function. Give twins different values of `index`."""
-        shape = {"actions": self.spec.actions.width, "normalize": self.config.normalize_critic}
-        return self.with_target("critic", index=index, outputs=1, **shape)
+        config = self.config
+        if not config.conditioned_critic:
+            shape = {
+                "actions": self.spec.actions.output_width,
+                "normalize": config.normalize_critic,
+            }
+            return self.with_target("critic", index=index, outputs=1, **shape)
+
+        def make() -> "nn.ConditionedNetwork":
+            layers, encoder = nn.Architecture(**self._layers("critic")), self.encoder_factory.make()
+            network = nn.ConditionedNetwork("critic", layers, self.spec, encoder)
+            network.initialize(seeding.stream(self.seed, "critic", index))
+            return network
+
+        optimizer_for = functools.partial(self.optimizer_for, "critic")
+        return nn.ConditionedCritic(make, optimizer_for, config.target_rate)
 
     def make_policy(self, scaling: Scaling) -> Policy:
         return self.policy_from(self.actor.network, scaling)
@@ -76,9 +91,11 @@ class OffPolicyLearner(Learner):
         return nn.QuickCall(self.compile, lambda batch: self.each_step(batch, step))
 
     def network_for(self, role: str, index: int = 0, **shape: Any) -> "nn.Network":
+        return self.make_network(role, index=index, **self._layers(role) | shape)
+
+    def _layers(self, role: str) -> dict[str, Any]:
         names = "hidden_sizes", "activation", "weight_init", "bias_init"
-        layers = {name: self.config.value_for(role, name) for name in names}
-        return self.make_network(role, index=index, **layers | shape)
+        return {name: self.config.value_for(role, name) for name in names}
 
     def optimizer_for(self, role: str, variables: Any) -> "nn.keras.Optimizer":
         kind = (self.config.value_for(role, name) for name in ("optimizer", "optimizer_options"))

@@ -9,6 +9,7 @@ EncoderBuilder: TypeAlias = Callable[..., Any]  # Returns a Keras model.
 
 BUILT_IN_ENCODERS = ("auto", "flat", "cnn", "nature")
 UNNAMED_ENCODER = "custom"  # What a config calls a function that cannot be imported.
+VALUE_LIMIT = 5.0  # The conditioned critic's values lie within this distance of 0.
 
 _FRACTION, _AMOUNT = Rule(at_least=0, below=1), Rule(at_least=0)
 _RMSPROP_OPTIONS = {"rho": _FRACTION, "momentum": _FRACTION, "epsilon": _AMOUNT}

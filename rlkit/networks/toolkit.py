@@ -7,12 +7,15 @@ from rlkit.networks.encoding.factory import EncoderFactory, encoder_name
 from rlkit.networks.encoding.observation_encoder import with_saved_weights
 from rlkit.networks.encoding.saved_encoders import builder_for
 from rlkit.networks.internals.freeing import free_dropped_traces
+from rlkit.networks.models.choices import Choices, one_hot_actions
+from rlkit.networks.models.conditioned_network import ConditionedNetwork
 from rlkit.networks.models.distributions import ActionDistribution
 from rlkit.networks.models.network import Architecture, Network, observed, require_finite_weights
 from rlkit.networks.models.stochastic_actor import StochasticActor
 from rlkit.networks.models.weight_transfer import copy_weights
 from rlkit.networks.tensor_ops import tensor_ops
 from rlkit.networks.training.checkpoint_variables import NamedState
+from rlkit.networks.training.conditioned_critic import ConditionedCritic
 from rlkit.networks.training.gpu import avoid_cudnn
 from rlkit.networks.training.natural_gradient import Linearization, conjugate_gradient
 from rlkit.networks.training.optimizers import make_optimizer, with_own_rate

@@ -53,6 +53,15 @@ def dense_layers(ops: Ops, network: Any, layers: Sequence[Any], x: Any) -> Any:
     return x
 
 
+def features(ops: Ops, network: Any, vector: Any, pixels: Any) -> Any:
+    """The encoder's outputs. Without one, images are scaled and appended to the vector."""
+    if network.encoder is not None:
+        return ops.encode(network.encoder, vector, pixels)
+    if network.pixel_scale is None:
+        return vector
+    return ops.concat([vector, ops.cast(pixels, np.float32) * network.pixel_scale])
+
+
 def forward(
     ops: Ops,
     network: Any,
@@ -64,15 +73,11 @@ def forward(
 ) -> tuple[Any, Any]:
     """An optional encoder, hidden layers, an optional recurrent layer, and a head.
 
-    Without an encoder, images are scaled and appended to the vector. The head sees the last hidden
-    layer beside the recurrent layer's output. `recur` maps the former to a hidden state for each
-    row. Returns the outputs and those states, which are None without a recurrent layer.
+    The head sees the last hidden layer beside the recurrent layer's output. `recur` maps the former
+    to a hidden state for each row. Returns the outputs and those states, which are None without a
+    recurrent layer.
     """
-    x = vector
-    if network.encoder is not None:
-        x = ops.encode(network.encoder, vector, pixels)
-    elif network.pixel_scale is not None:
-        x = ops.concat([x, ops.cast(pixels, np.float32) * network.pixel_scale])
+    x = features(ops, network, vector, pixels)
     if actions is not None:
         x = ops.concat([x, actions])
     if network.recurrent is None:

@@ -50,7 +50,7 @@ class NetworkActor(Actor):
             outputs += noise * self._noise_scale
         spec = self.spec
         has_masks = spec.mask or spec.mask_source or "legal" in (records.dtype.names or ())
-        legal = self._legal(records, allowed) if has_masks or allowed is not None else None
+        legal = self.legal(records, allowed) if has_masks or allowed is not None else None
         return spec.actions.best_choices(outputs, legal), state
 
     def outputs(self, records: Array, state: Array) -> tuple[Array, Array]:
@@ -65,7 +65,7 @@ class NetworkActor(Actor):
 
     def distribution(self, records: Array, state: Array, allowed: Array | None) -> Distribution:
         """For a batch of one."""
-        legal, (outputs, _) = self._legal(records, allowed), self.outputs(records, state)
+        legal, (outputs, _) = self.legal(records, allowed), self.outputs(records, state)
         return Distribution(self.spec.actions, outputs, legal, self.std)
 
     def describe(self) -> State:
@@ -73,7 +73,7 @@ class NetworkActor(Actor):
         cloned = {"is_cloned": True} if self.is_cloned else {}
         return parts | {"std": self.std} | cloned
 
-    def _legal(self, records: Array, allowed: Array | None) -> Array | None:
+    def legal(self, records: Array, allowed: Array | None) -> Array | None:
         spec = self.spec
         if (legal := spec.legal(records)) is None:
             if allowed is None and spec.mask_source:

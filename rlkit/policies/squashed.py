@@ -1,4 +1,4 @@
-"""A policy whose action is the tanh of a Gaussian, whose spread depends on the observation."""
+"""A policy whose Box actions are the tanh of a Gaussian, whose spread depends on the observation."""
 
 import dataclasses
 import functools
@@ -20,7 +20,7 @@ _INSIDE = 1 - 1e-7  # float32 rounds a tanh beyond this to 1.
 
 
 def with_log_std(network: NumpyNetwork, log_std: Dense) -> NumpyNetwork:
-    """Returns a network whose outputs are the means, and then the log standard deviations."""
+    """Returns a network whose outputs are the means and logits, and then the log standard deviations."""
     parts = zip(vars(network.head).values(), vars(log_std).values(), strict=True)
     head = Dense(*(np.concatenate(pair, axis=-1) for pair in parts))
     return dataclasses.replace(network, head=head, squash=False)
@@ -35,7 +35,8 @@ class SquashedActor(NetworkActor):
     @classmethod
     def of(cls, spec: EnvSpec, scaling: Scaling, network: NumpyNetwork, squash: bool) -> Self:
         """Undoes `with_log_std`. Without `squash`, the first outputs are actions and not means."""
-        kernels, biases = (np.split(x, 2, axis=-1) for x in vars(network.head).values())
+        first = spec.actions.output_width
+        kernels, biases = (np.split(x, [first], axis=-1) for x in vars(network.head).values())
         means, log_std = map(Dense, map(np.ascontiguousarray, kernels), biases)
         network = dataclasses.replace(network, head=means, squash=squash)
         return cls(spec, scaling, network, log_std=log_std)
@@ -45,7 +46,9 @@ class SquashedActor(NetworkActor):
         return NetworkActor(self.spec, self.scaling, with_log_std(self.network, self.log_std))
 
     def noise(self, rng: np.random.Generator, rows: int) -> Array:
-        return rng.standard_normal((rows, self.spec.actions.width))
+        layout = self.spec.actions
+        normal = rng.standard_normal((rows, layout.box_width))
+        return np.hstack([normal, rng.gumbel(size=(rows, layout.logit_width))])
 
     def row_by_row(self) -> Self:
         log_std = Dense(self.log_std.kernel[None], self.log_std.bias)
@@ -56,22 +59,29 @@ class SquashedActor(NetworkActor):
     ) -> tuple[Array, Array]:
         if noise is None:
             return super().choose(records, state, None, allowed)
-        means, stds = self._parameters(records, state)
-        return np.tanh(means + stds * noise), state
+        means, logits, stds = self._parameters(records, state)
+        boxes = np.tanh(means + stds * noise[:, : (width := means.shape[1])])
+        if not logits.size:
+            return boxes, state
+        outputs = np.hstack([boxes, logits + noise[:, width:]])
+        return self.spec.actions.best_choices(outputs, self.legal(records, allowed)), state
 
     def distribution(self, records: Array, state: Array, allowed: Array | None) -> Distribution:
-        means, stds = self._parameters(records, state)
-        return _Squashed(self.spec.actions, means, None, stds[0])
+        (*outputs, stds), legal = self._parameters(records, state), self.legal(records, allowed)
+        return _Squashed(self.spec.actions, np.hstack(outputs), legal, stds[0])
 
     def describe(self) -> State:
         return super().describe() | {"log_std": vars(self.log_std)}
 
-    def _parameters(self, records: Array, state: Array) -> tuple[Array, Array]:
-        outputs, width = self._gaussian.outputs(records, state)[0], self.spec.actions.width
-        (low, high), means = LOG_STD_RANGE, outputs[:, :width]
+    def _parameters(self, records: Array, state: Array) -> tuple[Array, Array, Array]:
+        """The means, the logits and the standard deviations."""
+        outputs, layout = self._gaussian.outputs(records, state)[0], self.spec.actions
+        boxes, width = layout.box_width, layout.output_width
+        (low, high), means = LOG_STD_RANGE, outputs[:, :boxes]
         if not self.network.squash:
             means = np.arctanh(means.clip(-LARGEST_ACTION, LARGEST_ACTION))
-        return means, np.exp(np.minimum(np.maximum(outputs[:, width:], low), high))
+        stds = np.exp(np.minimum(np.maximum(outputs[:, width:], low), high))
+        return means, outputs[:, boxes:width], stds
 
 
 class _Squashed(Distribution):

@@ -47,8 +47,24 @@ def opened(given: Any, spec: EnvSpec) -> Demonstrations:
 
 def stored_in(checkpoint: State) -> Demonstrations | None:
     """A checkpoint has its own copy, so a run goes on even if the data set is gone."""
-    stored = checkpoint.get("experience", {}).get("demonstrations")
-    return Demonstrations(**stored) if stored else None
+    if not (stored := (state := checkpoint.get("experience", {})).get("demonstrations")):
+        return None
+    return Demonstrations(**stored, spec=EnvSpec.from_description(state["spaces"]))
+
+
+def spaces_of(given: Any) -> tuple[Any, Any] | None:
+    """The observation space and the action space, if the demonstrations state them."""
+    spec = given.spec if isinstance(given, Demonstrations) else None
+    if isinstance(given, str | os.PathLike):
+        if not (checkpoints := Checkpoints(Path(given, run_folder.CHECKPOINT))).exist():
+            return minari_sets.stated_spaces(given)
+        checkpoint = checkpoints.read()
+        with documents.reading(checkpoints.path / "checkpoint.json"):
+            spec = EnvSpec.from_description(experience_in(checkpoint)["spaces"])
+    if spec is not None:
+        return spec.observations.tree.to_space(), spec.actions.tree.to_space()
+    spaces = getattr(given, "observation_space", None), getattr(given, "action_space", None)
+    return None if any(space is None for space in spaces) else spaces
 
 
 def _replay_of(checkpoints: Checkpoints, spec: EnvSpec) -> Demonstrations:

@@ -40,6 +40,14 @@ class ReplaySettings(metaclass=Settings):
         "Takes n_step as 1 until an episode has terminated. A time limit does not count.",
         needs="n_step>1",
     )
+    recency_exponent: float = setting(
+        0.0,
+        "Draws newer transitions more often: in proportion to their place in the replay buffer, to "
+        "this power. With 0, all are equally likely.",
+        at_least=0,
+        at_most=100,
+        needs="prioritized_replay=false",
+    )
     prioritized_replay: bool = setting(False, "Draws transitions with large TD errors more often.")
     priority_exponent: float = setting(
         0.6,
@@ -100,6 +108,8 @@ class ReplaySettings(metaclass=Settings):
             raise ConfigError(
                 f"steps_per_update * updates_per_step must be a whole number, not {product:g}."
             )
+        if group_in(self, OfflineSettings).offline and self.prioritized_replay:
+            raise ConfigError("Demonstrations have no priorities. Turn prioritized_replay off.")
         networks = group_in(self, NetworkSettings)
         for role in ("actor", "critic"):
             key, kind = (
@@ -107,6 +117,12 @@ class ReplaySettings(metaclass=Settings):
                 networks.value_for(role, "optimizer"),
             )
             checked_options(kind, vars(self)[key] or {}, key)
+
+
+class OfflineSettings(metaclass=Settings):
+    offline: bool = setting(
+        False, "Learns from demonstrations alone, and takes no step. Budgets count gradient steps."
+    )
 
 
 def _own(role: str, name: str) -> Any:
@@ -118,8 +134,24 @@ class ActorCriticSettings(metaclass=Settings):
     """Lets the actor and the critics differ."""
 
     squash_actions: bool = common.squash_actions(True)
+    conditioned_critic: bool = setting(
+        False,
+        "Gives the critics batch normalisation, weights of unit length and a distribution over "
+        "values, to learn from far fewer steps. DDPG, TD3 and SAC turn it on, except for images.",
+        fixed=True,
+    )
     normalize_critic: bool = setting(
-        False, "Scales each hidden layer of the critics to a root mean square of 1.", fixed=True
+        False,
+        "Scales each hidden layer of plain critics to a root mean square of 1.",
+        fixed=True,
+    )
+    burst_fraction: float = setting(
+        0.0,
+        "Fraction of the steps in which a component of the action keeps a random value for a while. "
+        "Unless it is 0, bursts also search for a first reward. DDPG, TD3 and SAC take 0.12 over the "
+        "number of components.",
+        at_least=0,
+        below=1,
     )
     actor_hidden_sizes: tuple[int, ...] | None = _own("actor", "hidden_sizes")
     critic_hidden_sizes: tuple[int, ...] | None = _own("critic", "hidden_sizes")
@@ -137,7 +169,7 @@ class ActorCriticSettings(metaclass=Settings):
     critic_optimizer_options: Options = _own("critic", "optimizer_options")
 
 
-class OffPolicyConfig(
+class ActorCriticConfig(
     ReplaySettings,
     ActorCriticSettings,
     EnvSettings,
@@ -146,9 +178,23 @@ class OffPolicyConfig(
     InputSettings,
     Config,
 ):
+    activation: str = "relu"
+
+    def check(self) -> None:
+        super().check()
+        if self.conditioned_critic and (cause := self.against_conditioning()):
+            raise ConfigError(f"conditioned_critic cannot go with {cause}. Leave one of them out.")
+
+    def against_conditioning(self) -> str | None:
+        """Names a setting that needs plain critics."""
+        if self.normalize_critic:
+            return "normalize_critic"
+        return None if self.normalize_rewards else "normalize_rewards=False"
+
+
+class OffPolicyConfig(ActorCriticConfig):
     """The settings that `Replay` and `OffPolicyLearner` read. Subclass it to add your own."""
 
-    activation: str = "relu"
     noise: str = setting(
         "gaussian", "Exploration noise. ou is Ornstein-Uhlenbeck.", choices=("gaussian", "ou")
     )

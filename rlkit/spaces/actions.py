@@ -129,12 +129,16 @@ class ActionLayout:
         return np.logical_and.reduce(np.take_along_axis(legal, logits, axis=1), axis=1)
 
 
+def part_of_kind(layout: ActionLayout, *, is_box: bool) -> str | None:
+    """Describes the first part of an action that is a Box, or that is none."""
+    parts = (leaf for leaf in layout.tree.leaves if (leaf.kind == "Box") == is_box)
+    return next((f"{leaf.name} is {leaf}" for leaf in parts), None)
+
+
 def unbounded_part(layout: ActionLayout) -> str | None:
-    """Describes the first part of an action that is not a bounded Box, if there is one."""
+    """Describes the first Box of an action that lacks a bound, if there is one."""
     for leaf in layout.tree.leaves:
-        if leaf.kind != "Box":
-            return f"{leaf.name} is {leaf}"
-        if not leaf.bounded().all():
+        if leaf.kind == "Box" and not leaf.bounded().all():
             index = np.argwhere(~leaf.bounded().reshape(leaf.shape))[0].tolist()
             return f"component {index} of {leaf.name} is not bounded on both sides"
     return None
@@ -143,7 +147,8 @@ def unbounded_part(layout: ActionLayout) -> str | None:
 def algorithms_for(layout: ActionLayout) -> str:
     """Lists the built-in algorithms that take these actions."""
     names = ["TRPO", "PPO", "ARS"]
-    names += [] if unbounded_part(layout) else ["DDPG", "TD3", "SAC"]
+    if not unbounded_part(layout):
+        names += ["SAC"] if layout.logit_width else ["DDPG", "TD3", "SAC"]
     names += [] if layout.box_width else ["DQN"]
     return f"{', '.join(names[:-1])} and {names[-1]}"
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
+from gymnasium import spaces as gym_spaces
 
 from rlkit.core.aliases import Array
 from rlkit.core.errors import SpaceError, brief
@@ -120,6 +121,16 @@ class Leaf:
             raise SpaceError(
                 f"{self.name} should be in {self}, but holds {'NaN' if value != value else value}."
             )
+
+    def to_space(self) -> gym_spaces.Space[Any]:
+        if self.kind == "Box":
+            return gym_spaces.Box(self.low, self.high, dtype=self.dtype.type)
+        if self.kind == "MultiBinary":
+            return gym_spaces.MultiBinary(self.shape)
+        counts = self.choice_counts().reshape(self.shape)
+        if self.kind == "Discrete":
+            return gym_spaces.Discrete(int(counts), start=int(self.low), dtype=self.dtype.type)
+        return gym_spaces.MultiDiscrete(counts, self.dtype.type, start=self.low)
 
     def __str__(self) -> str:
         if self.kind == "MultiBinary":

@@ -114,6 +114,18 @@ class SpaceTree:
                 return f"has {leaf.name} in {twin} in place of {leaf}"
         return None
 
+    def to_space(self) -> gym_spaces.Space[Any]:
+        """The inverse of `of`."""
+
+        def visit(nesting: Nesting) -> gym_spaces.Space[Any]:
+            if isinstance(nesting, dict):
+                return gym_spaces.Dict([(key, visit(x)) for key, x in nesting.items()])  # type: ignore[misc]
+            if isinstance(nesting, tuple):
+                return gym_spaces.Tuple(map(visit, nesting))
+            return self.leaves[nesting].to_space()
+
+        return visit(self.nesting)
+
     def describe(self) -> State:
         """Returns JSON values and arrays, from which `from_description` builds an equal tree."""
 

@@ -15,7 +15,7 @@ from rlkit.runs import fixed_policies
 
 @dataclasses.dataclass(frozen=True)
 class RunDescription:
-    """Each field is an argument of an agent, a key of a config file and a flag. `env` may be a game."""
+    """Arguments of an agent. All but `spaces` are config keys and flags too. `env` may be a game."""
 
     env: Any = None
     env_kwargs: Mapping[str, Any] | None = None
@@ -24,6 +24,7 @@ class RunDescription:
     fixed_policies: Mapping[str, Any] | None = None
     initial_policy: Any = None
     demonstrations: Any = None
+    spaces: Any = None
 
     @classmethod
     def merged(cls, held: State, typed: Mapping[str, Any], holder: Holder) -> Self:

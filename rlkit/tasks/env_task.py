@@ -18,6 +18,7 @@ from rlkit.envs.calls import Call
 from rlkit.envs.options import EnvOptions
 from rlkit.envs.sources import EnvSource
 from rlkit.experience.collecting.collector import Collector
+from rlkit.experience.collecting.no_envs import NoEnvs
 from rlkit.experience.off_policy.frames import Frames
 from rlkit.runs import fixed_policies
 from rlkit.settings.common import group_in
@@ -44,6 +45,8 @@ class EnvTask(Task):
 
     def __init__(self, description: RunDescription, trust: bool = False) -> None:
         """The same agents are held fixed in training and in evaluation."""
+        if description.spaces is not None:
+            raise ConfigError("spaces is for demonstrations without an env. Leave it out.")
         given, other = description.fixed_policies, description.evaluation_env
         self.fixed = {} if given is None else fixed_policies.opened(given, trust)
         policies = {key: fixed.policy for key, fixed in self.fixed.items()}
@@ -67,10 +70,8 @@ class EnvTask(Task):
                 )
             count, options = count or stepping.envs_to_open, EnvOptions.of(config)
             self._collector = Collector(self.source, count, options, placement, seed)
-        self.widths, self.episode_limit = (
-            _widths(self._collector),
-            self._collector.pool.episode_limit,
-        )
+        self.widths = widths_of(self._collector)
+        self.episode_limit = self._collector.pool.episode_limit
         return self._collector
 
     def defaults(self, config: Config) -> State:
@@ -149,7 +150,7 @@ class EnvTask(Task):
         return (self.evaluation_source or self.source).numbered_from(self._collector.count)
 
 
-def _widths(collector: Collector) -> Widths:
+def widths_of(collector: Collector | NoEnvs) -> Widths:
     """Of all the agents together."""
     specs = [group.spec for group in collector.groups for _ in group.agents]
     states = collector.spec.state_width if isinstance(collector.spec, JointSpec) else 0

@@ -164,8 +164,6 @@ def off_policy() -> list[Row]:
         Row("SAC", PENDULUM, 10_000, returns(100)),
         sac("sac_mujoco", CHEETAH, 300_000, "8,593"),
         sac("sac_hopper", HOPPER, 300_000, "2,160"),
-        sac("sac_few_steps", CHEETAH, 100_000, "6,156"),
-        sac("sac_few_steps", WALKER, 100_000, "690"),
         Row("SAC", "highway_env:parking-v0", 100_000, preset="sac_parking", **goals),
         Row("DQN", CARTPOLE, 60_000, returns(100)),
         Row("DQN", LANDER, 200_000, returns(100), preset="dqn_lunarlander"),
@@ -174,19 +172,49 @@ def off_policy() -> list[Row]:
     ]
 
 
-def few_steps() -> list[Row]:
-    def row(env: str, change: dict[str, Any]) -> Row:
-        cheaper = {"critic_hidden_sizes": [128, 128], "updates_per_step": 2}
-        cheaper |= {"initial_temperature": 1, "warmup_steps": 10_000}
-        label = ", ".join(f"`{name}={value}`" for name, value in change.items()) or "The base"
-        base = Row("SAC", env, 50_000, returns(20), preset="sac_few_steps", seeds=(10,))
-        return replace(base, settings=cheaper | change, label=label)
+def untuned_off_policy() -> list[Row]:
+    def row(algo: str, env: Any, steps: int, least: float, **more: Any) -> Row:
+        return Row(algo, env, steps, returns(20), targets=(Target("Return", least),), **more)
 
-    common: list[dict[str, Any]] = [{}, {"updates_per_step": 1}, {"pessimism": 1}]
-    common += [{"normalize_critic": True}]
+    always = (Target("Return", 90, on_every_seed=True),)
+    car = Row("", CAR, 50_000, returns(20), digits=".1f", targets=always, published=zoo("94"))
+    mixed = partial(scoring.normalized_return, best=10)
+    like_ppo = (Target("Normalised return", 0.88),)
     return [
-        *(row(CHEETAH, change) for change in (*common, {"n_step_needs_termination": False})),
-        *(row(WALKER, change) for change in (*common, {"n_step": 1})),
+        row("SAC", CHEETAH, 50_000, 5500, published=published_sac("HalfCheetah", "4,212")),
+        row("DDPG", CHEETAH, 50_000, 4500),
+        *(replace(car, algo=algo) for algo in ("SAC", "TD3", "DDPG")),
+        on_battery("SAC", 100_000, targets=(Target("Return", 150),)),
+        replace(
+            Row("SAC", tasks.ten_mixed_actions, 50_000, mixed, digits=".2f", targets=like_ppo),
+            task_label="Discrete(4), a Box and Discrete(300), ten rounds",
+        ),
+    ]
+
+
+def few_steps() -> list[Row]:
+    def row(env: str, least: float | None, published: str) -> Row:
+        targets = () if least is None else (Target("Return", least),)
+        base = Row("SAC", env, 100_000, returns(20), preset="sac_few_steps")
+        return replace(base, targets=targets, published=published)
+
+    xqc = "[XQC {}](https://arxiv.org/abs/2509.25174)".format
+    ant = row("Ant-v5", 3000, xqc("3,018"))
+    as_in_v4 = {"env_kwargs": {"include_cfrc_ext_in_observation": False}}
+    return [
+        row(CHEETAH, 8600, xqc("8,597")),
+        row(HOPPER, 2800, xqc("2,828")),
+        row(WALKER, 3900, "[CrossQ 3,914](https://arxiv.org/abs/1902.05605)"),
+        ant,
+        replace(row("Humanoid-v5", None, xqc("3,265")), seeds=(0,)),
+        replace(
+            ant,
+            settings=as_in_v4,
+            seeds=(0,),
+            targets=(),
+            label="SAC, `sac_few_steps`",
+            task_label="Ant-v5, without contact forces as in v4",
+        ),
     ]
 
 
@@ -222,6 +250,28 @@ def demonstrations() -> list[Row]:
         script,
         replace(sac, prepare=swings, label="SAC with 10 of its episodes"),
         replace(sac, label="SAC alone"),
+    ]
+
+
+def offline_dqn() -> list[Row]:
+    score, whole = returns(100), {"replay_capacity": 200_000}
+    pilot = Row(
+        "DQN", LANDER, 200_000, score, preset="dqn_lunarlander", settings=whole, seeds=(100,)
+    )
+    replay = partial(scoring.replay_of, teacher=pilot)
+    offline = Row("DQN", LANDER, 50_000, score, settings={"offline": True}, prepare=replay)
+    without_env = partial(scoring.estimate_and_truth, env=LANDER)
+    return [
+        replace(pilot, label="The DQN run whose replay buffer is the data"),
+        Row("BC", LANDER, 10, score, "iterations", prepare=replay),
+        replace(offline, label="Offline DQN"),
+        replace(
+            offline,
+            task=None,
+            score=without_env,
+            label="The same without an env",
+            task_label=LANDER,
+        ),
     ]
 
 
@@ -318,8 +368,10 @@ TABLES = {
     "ahead": Table(ahead()),
     "presets": Table(presets()),
     "off_policy": Table(off_policy()),
+    "untuned_off_policy": Table(untuned_off_policy()),
     "few_steps": Table(few_steps()),
     "demonstrations": Table(demonstrations()),
+    "offline_dqn": Table(offline_dqn()),
     "search": Table(search()),
     "several_agents": Table(several_agents()),
     "abilities": Table(abilities()),

@@ -45,7 +45,9 @@ def main(argv: list[str]) -> None:
             f"\n{tables.markdown(table, results)}" if chosen else f"{name}: {len(table.rows)} rows"
         )
     if not _RESULTS.value:
-        write_docs(results, draws=bool(jobs and chosen.keys() & {"presets", "untuned"}))
+        write_docs(
+            results, draws=bool(jobs and chosen.keys() & {"presets", "untuned", "few_steps"})
+        )
     if failed:
         raise SystemExit("These failed:\n" + "\n".join(failed))
 
@@ -59,6 +61,7 @@ def write_docs(results: runner.Results, draws: bool) -> None:
         tables.draw_seeds(TABLES["presets"], results, docs / "scores.png")
         both = tables.Table([*TABLES["untuned"].rows, *TABLES["presets"].rows])
         tables.draw_task(both, "HalfCheetah-v5", results, docs / "curve.png")
+        tables.draw_costs(TABLES["few_steps"], results, docs / "few-steps.png")
 
 
 if __name__ == "__main__":

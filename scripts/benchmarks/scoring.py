@@ -75,6 +75,16 @@ def payoff(strategy: Any, job: Job, against: Row) -> Scores:
     return {f"Payoff against {against.label}": rlkit.match(strategy, opponent, job.row.task).mean}
 
 
+def estimate_and_truth(policy: Any, job: Job, env: str, discount: float = 0.99) -> Scores:
+    """The last `held_out_value`, and the discounted return that it estimates."""
+    rewards = [episode["rewards"] for episode in rlkit.collect(policy, env, 100, job.seed)]
+    return {
+        "Return": np.mean([x.sum() for x in rewards]),
+        "Discounted return": np.mean([x @ discount ** np.arange(len(x)) for x in rewards]),
+        "Its held-out estimate": job.metrics()[-1]["held_out_value"],
+    }
+
+
 def episodes_of(job: Job, teacher: Row, episodes: int) -> Arguments:
     policy = Job(teacher, teacher.seeds[0], job.runs).trained()
     return {"demonstrations": rlkit.collect(policy, job.row.task, episodes, job.seed)}

@@ -135,6 +135,23 @@ def draw_seeds(table: Table, results: Results, path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
+def draw_costs(table: Table, results: Results, path: Path) -> None:
+    """For each row with several seeds, a panel of its returns against steps and against CPU time."""
+    from matplotlib.figure import Figure
+
+    rows = [row for row in table.rows if len(_runs(row, results)) > 1]
+    figure = Figure(figsize=(2.8 * len(rows), 5), layout="constrained")
+    units = {"steps": (1000, "Thousand steps"), "seconds": (60, "Minutes of one core")}
+    for row, panels in zip(rows, figure.subplots(2, len(rows), squeeze=False).T, strict=True):
+        for axes, (name, (unit, label)) in zip(panels, units.items(), strict=True):
+            for run in _runs(row, results):
+                axes.plot(np.divide(run["curve"][name], unit), run["curve"]["return_mean"])
+            axes.set(xlabel=label, ylabel="Return in training" * (row is rows[0]))
+            axes.grid(alpha=0.3)
+        panels[0].set_title(row.task)
+    figure.savefig(path, dpi=90)
+
+
 def draw_task(table: Table, task: str, results: Results, path: Path) -> None:
     """The rows of one task, each as the mean and range of its seeds."""
     from matplotlib.figure import Figure

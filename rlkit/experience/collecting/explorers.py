@@ -11,7 +11,7 @@ from rlkit.core.aliases import Array
 from rlkit.policies.actor import Actor, Explorer
 from rlkit.policies.shortcut import Shortcut
 from rlkit.spaces import ActionLayout, EnvSpec
-from rlkit.spaces.actions import unbounded_part
+from rlkit.spaces.actions import part_of_kind, unbounded_part
 
 _NO_STATE = np.zeros((0, 0), np.float32)
 _LOW, _HIGH = np.array(-1.0), np.array(1.0)  # Quicker than scalars.
@@ -22,13 +22,36 @@ class Sampling(Explorer):
 
     def misfit(self, layout: ActionLayout) -> str | None:
         """Says why it cannot explore these actions, if it cannot."""
-        problem = unbounded_part(layout)
+        problem = part_of_kind(layout, is_box=False) or unbounded_part(layout)
         return problem and f"acts only in bounded Boxes, but {problem}"
 
     @functools.cached_property
     def greedy(self) -> Actor | Shortcut | None:
         """One env is never split among workers, so it may take the quicker way."""
         return Shortcut(self.actor) if self.actor and self.is_alone else self.actor
+
+
+@dataclasses.dataclass(frozen=True)
+class PolicySampling(Sampling):
+    """Also takes discrete actions, which are uniform over the legal ones in the warm-up."""
+
+    spec: EnvSpec
+
+    def misfit(self, layout: ActionLayout) -> str | None:
+        problem = unbounded_part(layout)
+        return problem and f"takes only Boxes that are bounded, but {problem}"
+
+    def draws(self, spec: EnvSpec, rng: np.random.Generator, steps: int) -> Array:
+        if self.actor is None:
+            return rng.uniform(-1, 1, (steps, spec.actions.output_width))
+        return super().draws(spec, rng, steps)
+
+    def choose(
+        self, records: Array, state: Array, draws: Array, restarted: list[int]
+    ) -> tuple[Array, Array]:
+        if self.actor is None:
+            return self.spec.actions.best_choices(draws, self.spec.legal(records)), state
+        return self.actor.choose(records, state, draws)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,8 +100,8 @@ class EpsilonGreedy(Sampling):
     epsilon: float | Schedule
 
     def misfit(self, layout: ActionLayout) -> str | None:
-        boxes = (f"{leaf.name} is {leaf}" for leaf in layout.tree.leaves if leaf.kind == "Box")
-        return next((f"takes only discrete actions, but {box}" for box in boxes), None)
+        box = part_of_kind(layout, is_box=True)
+        return box and f"takes only discrete actions, but {box}"
 
     def draws(self, spec: EnvSpec, rng: np.random.Generator, steps: int) -> Array:
         """A number that is negative if the step explores, and then a score for each option."""

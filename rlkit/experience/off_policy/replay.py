@@ -15,16 +15,18 @@ from rlkit.core.errors import ConfigError, SpaceError
 from rlkit.core.machine import Widths
 from rlkit.envs.rollout import Rollout
 from rlkit.experience.collecting.action_log import box_metrics, box_sums
+from rlkit.experience.collecting.bursts import Bursts, burst_width
 from rlkit.experience.collecting.collector import Collector
 from rlkit.experience.collecting.explorers import ActionNoise, Sampling
+from rlkit.experience.collecting.silence import Silence
 from rlkit.experience.experience import Acting, Estimate
 from rlkit.experience.off_policy.transitions import Transitions
 from rlkit.experience.on_envs import ENV_BYTES, OnEnvs
 from rlkit.experience.recorded.demonstrations import Demonstrations
-from rlkit.policies.actor import Actor
+from rlkit.policies.actor import Actor, Explorer
 from rlkit.settings.common import group_in
 from rlkit.settings.envs import SteppingSettings
-from rlkit.settings.off_policy import OffPolicyConfig, ReplaySettings
+from rlkit.settings.off_policy import ActorCriticSettings, OffPolicyConfig, ReplaySettings
 from rlkit.spaces import ActionLayout
 from rlkit.spaces.actions import algorithms_for
 from rlkit.storage.documents import copy_into
@@ -34,6 +36,9 @@ _WIDE_RANGE = 40  # Of a Box component. A wider one is seldom useful throughout.
 
 class Replaying(Acting, Protocol):
     def latest_td_errors(self) -> Array: ...
+
+    def held_out_value(self, starts: Batch) -> float:
+        """Only with a `held_out_fraction`: the mean value that those episodes give the policy."""
 
 
 class Replay(OnEnvs):
@@ -57,10 +62,12 @@ class Replay(OnEnvs):
         *,
         explorer: Sampling | None = None,
         offline: bool = False,
+        held_out_fraction: float = 0.0,
     ) -> None:
         """By default it explores with the config's noise. `offline`, it counts gradient steps."""
         super().__init__(collector, config, seed, demonstrations)
         self._explorer, self._is_offline = explorer or _noise_of(config), offline
+        self._held_out_fraction, self._estimates = held_out_fraction, dict[str, float]()
 
     @classmethod
     def memory_needed(cls, config: ReplaySettings, widths: Widths) -> tuple[float, int]:
@@ -81,13 +88,26 @@ class Replay(OnEnvs):
             raise ConfigError(
                 "With offline, it learns from recorded episodes. Give demonstrations."
             )
-        if isinstance(self.config, OffPolicyConfig):
+        if not self.collector.count and (self.config.hindsight_goals or not self._is_offline):
+            raise ConfigError(
+                "hindsight_goals needs an env, for its compute_reward."
+                if self._is_offline
+                else f"{self.algorithm} needs an env here. From demonstrations alone, BC learns, and "
+                "so do TD3 and DQN with offline=True."
+            )
+        if isinstance(self.config, OffPolicyConfig) and not self._is_offline:
             _warn_of_wide_actions(layout, self.config)
-        self._noise = np.zeros((self.collector.count, self._explorer.state_width(self.spec)))
+        self._bursts = group_in(self.config, ActorCriticSettings).burst_fraction
+        width = self._explorer.state_width(self.spec) + burst_width(self.spec) * (self._bursts > 0)
+        self._noise, self._silence = np.zeros((self.collector.count, width)), Silence()
+        if self.demonstrations is not None or self.config.hindsight_goals:
+            self._silence.end()  # Those bring rewards of their own.
         self.store = Transitions(self.collector, self.config, self.normalizer, self.demonstrations)
+        if self._held_out_fraction:
+            self.store.hold_out(self._held_out_fraction, seeding.stream(self.seed, "held out"))
         # Blocks of gradient steps. With collect_ahead, they wait for the next env steps.
         self._owed = 0
-        self._taken: list[Array] = []  # This iteration's actions.
+        self._rollouts: list[Rollout] = []  # This iteration's, without their observations.
 
     def batches(self, learner: Replaying, iteration: int) -> Iterator[Batch]:
         config, collector, self._updates = self.config, self.collector, 0
@@ -95,6 +115,9 @@ class Replay(OnEnvs):
         if self._is_offline:
             self._owed = math.ceil(config.rollout_steps / config.gradient_steps)
             yield from due()
+            if starts := self.store.held_out_starts():
+                value = self.store.units.undone_at_start(learner.held_out_value(starts))
+                self._estimates = {"held_out_value": value}
             return
         streams = [
             seeding.stream(self.seed, "actions", iteration, n) for n in range(collector.count)
@@ -115,11 +138,20 @@ class Replay(OnEnvs):
 
     def report(self) -> tuple[int, Metrics]:
         if self._is_offline:
-            return self._updates * self.config.gradient_steps, {"updates": self._updates}
+            metrics = {"updates": self._updates} | self._estimates
+            return self._updates * self.config.gradient_steps, metrics
         steps, metrics = super().report()
-        layout, taken, self._taken = self.spec.actions, self._taken, []
-        metrics |= box_metrics(layout, box_sums(layout, np.concatenate(taken)))
+        layout, rollouts, self._rollouts = self.spec.actions, self._rollouts, []
+        taken = np.concatenate([rollout.transitions(rollout.actions) for rollout in rollouts])
+        metrics |= box_metrics(layout, box_sums(layout, taken))
+        if self._bursts:
+            metrics["reward_search"] = self._search()
+            self._silence.observe(*rollouts)
         return steps, metrics | {"updates": self._updates}
+
+    def start_from(self, actor: Actor) -> None:
+        super().start_from(actor)
+        self._silence.end()  # A trained policy has no need to search.
 
     def value(self, observation: object, estimate: Estimate) -> float:
         vector = self.spec.observations.pack([observation])["vector"]
@@ -146,24 +178,36 @@ class Replay(OnEnvs):
     ) -> Rollout:
         is_alone, position = self.collector.count == 1, self.collector.steps
         actor = actor if is_alone or actor is None else actor.row_by_row()
-        explorer = dataclasses.replace(
+        explorer: Explorer = dataclasses.replace(
             self._explorer, actor=actor, position=position, is_alone=is_alone
         )
+        if self._bursts:
+            explorer = Bursts(explorer, self.spec, self._bursts, self._search(), actor=actor)
         draws = np.stack([explorer.draws(self.spec, rng, steps) for rng in streams], axis=1)
         rollout = self.collector.collect(explorer, draws, self._noise)
         self._noise = rollout.states[-1]
-        self._taken.append(rollout.transitions(rollout.actions))
+        unseen = dict.fromkeys(("observations", "final_observations", "states"), np.zeros(0))
+        self._rollouts.append(dataclasses.replace(rollout, **unseen))
         return rollout
+
+    def _search(self) -> float:
+        return self._silence.was_silent * self._silence.fading
 
     def get_state(self) -> State:
         own = {"noise": {"value": self._noise}, "owed": self._owed}
+        own |= {"silence": self._silence.get_state()}
         return super().get_state() | self.store.get_state() | own
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
         self.store.set_state(state)
         self._owed = int(state.get("owed", 0))
-        copy_into(self._noise, state["noise"]["value"])
+        if "silence" in state:
+            self._silence.set_state(state["silence"])
+        # A resume may turn the bursts on or off, whose state comes last.
+        saved, own = state["noise"]["value"], self._explorer.state_width(self.spec)
+        kept = self._noise.shape[1] if saved.shape == self._noise.shape else own
+        copy_into(self._noise[:, :kept], saved[:, :kept])
 
 
 def _noise_of(config: ReplaySettings) -> ActionNoise:
@@ -173,7 +217,8 @@ def _noise_of(config: ReplaySettings) -> ActionNoise:
 
 
 def _warn_of_wide_actions(layout: ActionLayout, config: OffPolicyConfig) -> None:
-    for leaf in layout.tree.leaves if config.noise_std == type(config).noise_std else ():
+    is_usual = config.noise_std in (OffPolicyConfig.noise_std, type(config).noise_std)
+    for leaf in layout.tree.leaves if is_usual else ():
         if (width := np.max(leaf.high.astype(np.float64) - leaf.low, initial=0)) > _WIDE_RANGE:
             warnings.warn(
                 f"{leaf.name} is {leaf}, so the default noise_std explores in steps of about "

@@ -110,6 +110,13 @@ class ReplayBuffer:
     def latest(self, count: int) -> Array:
         return np.arange(self._added - min(count, len(self)), self._added) % self._capacity
 
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], recency: float) -> Array:
+        """Rows, each with a chance in proportion to its place from the oldest, to the power `recency`."""
+        if not (recency and len(self)):
+            return rng.integers(max(len(self), 1), size=shape)
+        ages = (len(self) * (1 - rng.random(shape) ** (1 / (1 + recency)))).astype(np.int64)
+        return (self._added - 1 - np.minimum(ages, len(self) - 1)) % self._capacity
+
     def by_episode(self) -> Array:
         """All rows, in an order in which the steps of each episode follow one another."""
         places = self._arrays["places"][: len(self)]

@@ -19,6 +19,8 @@ from rlkit.experience.recorded.demonstrations import Demonstrations
 from rlkit.policies.normalizer import Normalizer
 from rlkit.settings.off_policy import ReplaySettings
 
+_MOST_STARTS = 1024
+
 
 def n_step_returns(
     rewards: Array, terminated: Array, held: Array, discount: float
@@ -67,8 +69,10 @@ class Transitions:
             collector.pool.run(lambda _: require_rewards)
         self._data = data and _usable(data, needs_every_next=self._hindsight is not None)
         self.units = ValueUnits(self.buffer, self._data, envs, config)
+        self._shown = self._held_out = np.zeros(0, int)  # Rows of the demonstrations.
         if self._data is not None:
-            self._data.show_to(normalizer, self._data.steps)
+            self._shown = self._data.steps
+            self._data.show_to(normalizer, self._shown)
 
     def add(self, rollout: Rollout) -> None:
         self._normalizer.observe(records := rollout.transitions(rollout.observations[:-1]))
@@ -91,35 +95,63 @@ class Transitions:
         shape = config.gradient_steps, size - shown
         self.units.find_level()
         if self.priorities is None:
-            rows = rng.integers(max(len(self.buffer), 1), size=shape)
+            rows = self.buffer.draw(rng, shape, config.recency_exponent)
         else:
             rows = self.priorities.draw(rng, shape)
             exponent = value_at(config.importance_exponent, self._collector.steps)
             weights = self.priorities.weights(rows, exponent)
             # Demonstrations are drawn evenly, and keep their fraction of the loss.
             batch["weights"] = np.pad(weights, ((0, 0), (0, shown)), "mean") if shown else weights
-        parts = [self._transitions(self.buffer, rows, rng)] if rows.size else []
+        n_step = config.n_step
+        if config.n_step_needs_termination and not self.units.has_terminated:
+            n_step = 1
+        parts = [self._transitions(self.buffer, rows, n_step, rng)] if rows.size else []
         if self._data is not None and shown:
-            drawn = rng.choice(self._data.steps, (config.gradient_steps, shown)).astype(np.int64)
-            parts.append(self._transitions(self._data, drawn, rng))
-        before, actions, rewards, discounts, after = map(_side_by_side, zip(*parts, strict=True))
-        rewards = self.units.scaled(rewards, discounts)
-        batch |= {"actions": actions, "rewards": rewards, "discounts": discounts}
-        scaling, mask = self._normalizer.scaling(), self._collector.spec.mask
-        for prefix, fields in (("", before), ("next_", after)):
-            if mask is not None:
-                fields["legal"] = mask.legal(fields["vector"])
-            fields["vector"] = scaling(fields["vector"])
-            batch |= {prefix + name: values for name, values in fields.items()}
+            drawn = rng.choice(self._shown, (config.gradient_steps, shown)).astype(np.int64)
+            parts.append(self._transitions(self._data, drawn, n_step, rng))
+        batch |= self._batch(parts, rng)
+        if self._data is not None and len(self._held_out):
+            drawn = rng.choice(self._held_out, (config.gradient_steps, size)).astype(np.int64)
+            held_out = self._batch([self._transitions(self._data, drawn, 1, rng)], rng)
+            batch |= {f"held_out_{name}": values for name, values in held_out.items()}
         return rows, batch
 
+    def hold_out(self, fraction: float, rng: np.random.Generator) -> None:
+        """From now on, these episodes of the demonstrations have a part of each batch to themselves."""
+        if (data := self._data) is not None:
+            lengths = data.lengths()
+            is_held = np.repeat(data.held_out(fraction, rng), lengths)
+            self._shown, self._held_out = data.steps[~is_held], data.steps[is_held]
+
+    def held_out_starts(self) -> Batch:
+        """The networks' inputs at the start of the held-out episodes, if there are any."""
+        if self._data is None or not len(rows := self._held_out):
+            return {}
+        firsts = rows[self._data.remaining[rows - 1] < 0]  # Before row 0 comes the very last.
+        return self._inputs(self._data.observed("observations", firsts[:_MOST_STARTS]))
+
+    def _batch(self, parts: list[tuple[Any, ...]], rng: np.random.Generator) -> Batch:
+        before, actions, rewards, discounts, after = map(_side_by_side, zip(*parts, strict=True))
+        rewards = self.units.scaled(rewards, discounts, rng)
+        batch = {"actions": actions, "rewards": rewards, "discounts": discounts}
+        return (
+            batch | self._inputs(before) | {f"next_{n}": x for n, x in self._inputs(after).items()}
+        )
+
+    def _inputs(self, fields: dict[str, Array]) -> Batch:
+        if (mask := self._collector.spec.mask) is not None:
+            fields["legal"] = mask.legal(fields["vector"])
+        return fields | {"vector": self._normalizer.scaling()(fields["vector"])}
+
     def _transitions(
-        self, buffer: ReplayBuffer | Demonstrations, rows: Array, rng: np.random.Generator
+        self,
+        buffer: ReplayBuffer | Demonstrations,
+        rows: Array,
+        n_step: int,
+        rng: np.random.Generator,
     ) -> tuple[Any, ...]:
         """Returns observations, actions, returns over `n_step`, discounts, and what followed."""
-        config, hindsight = self._config, self._hindsight
-        steps, is_waiting = rows[..., None], config.n_step_needs_termination
-        n_step = 1 if is_waiting and not self.units.has_terminated else config.n_step
+        config, hindsight, steps = self._config, self._hindsight, rows[..., None]
         if n_step > 1:
             held = buffer.steps_after(rows)
             steps = buffer.later(steps, np.minimum(np.arange(n_step), held[..., None]))

@@ -10,11 +10,12 @@ from rlkit.core import seeding
 from rlkit.core.aliases import Array, Batch, Metrics, State
 from rlkit.core.errors import ConfigError
 from rlkit.core.machine import Widths
+from rlkit.experience.collecting.silence import Silence
 from rlkit.experience.experience import Acting, Estimate
 from rlkit.experience.on_envs import ENV_BYTES, OnEnvs
 from rlkit.experience.on_policy.batcher import Snapshot
 from rlkit.experience.on_policy.group_batches import MakeBatch, batches_of_groups, named_for
-from rlkit.experience.on_policy.held_noise import Holds, held
+from rlkit.experience.on_policy.held_noise import held, mean_hold
 from rlkit.policies.actor import Actor, Explorer
 from rlkit.policies.groups import JointActor
 from rlkit.policies.numpy_network import NumpyNetwork
@@ -67,11 +68,11 @@ class Rollouts(OnEnvs):
         agents = sum(len(group.agents) for group in self.collector.groups)
         self._hidden = np.zeros((envs, agents * config.hidden_width), np.float32)
         self._waiting: list[Batch] = []  # With collect_ahead, the last iteration's batches.
-        self._holds = Holds()
+        self._silence = Silence()
 
     def batches(self, learner: ByGroup, iteration: int) -> Iterator[Batch]:
         waiting, self._waiting = self._waiting, []
-        for own in learner.by_group if self.config.hold_noise and self._holds.is_searching else ():
+        for own in learner.by_group if self.config.hold_noise and self._silence.lasts else ():
             own.widen_noise()
         if group_in(self.config, SharingSettings).collect_ahead:
             collect = functools.partial(self._first_batches, self._snapshots(learner), iteration)
@@ -92,7 +93,7 @@ class Rollouts(OnEnvs):
 
     def start_from(self, actor: Actor) -> None:
         super().start_from(actor)
-        self._holds.end()  # A trained policy has no need to search.
+        self._silence.end()  # A trained policy has no need to search.
 
     def value(self, observation: object, estimate: Estimate) -> float:
         first, *others = self.collector.groups
@@ -123,12 +124,12 @@ class Rollouts(OnEnvs):
         actors = [x.actor.row_by_row() if collector.pool.can_share else x.actor for x in acting]
         actor = JointActor(self.spec, actors) if collector.has_several_agents else actors[0]
         noise = self._noise(actor, iteration)
-        self._hold = self._holds.mean_steps(self._groups[0].batcher.horizon.span)
+        self._hold = mean_hold(self._silence, self._groups[0].batcher.horizon.span)
         if self.config.hold_noise and self._hold > 1:
             noise = held(noise, self._hold, seeding.stream(self.seed, "holds", iteration))
         rollout = collector.collect(Explorer(actor=actor), noise, self._hidden)
         self._hidden = rollout.states[-1].copy()
-        self._holds.observe(rollout)
+        self._silence.observe(rollout)
         makers = {n: make for n, group in enumerate(self._groups) if (make := group.take(rollout))}
         self._active = list(makers)
         return makers
@@ -145,7 +146,7 @@ class Rollouts(OnEnvs):
         groups = [group.get_state() for group in self._groups]
         own = {"groups": groups} if self.collector.has_several_agents else groups[0]
         own |= {"actor_state": self._hidden, "waiting": self._waiting}
-        return self.collector.get_state() | own | {"holds": self._holds.get_state()}
+        return self.collector.get_state() | own | {"holds": self._silence.get_state()}
 
     def set_state(self, state: State) -> None:
         self.collector.set_state(state)
@@ -154,4 +155,4 @@ class Rollouts(OnEnvs):
         copy_into(self._hidden, state["actor_state"])
         self._waiting = list(state.get("waiting", ()))
         if "holds" in state:
-            self._holds.set_state(state["holds"])
+            self._silence.set_state(state["holds"])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator
 from typing import Self
 
@@ -27,6 +28,7 @@ class Demonstrations:
     terminated: Array
     # The last steps whose next observation was not recorded, and only repeats their own.
     unfinished: Array = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+    spec: EnvSpec | None = None  # If they come from a checkpoint.
 
     @classmethod
     def blank(cls, spec: EnvSpec, lengths: list[int], *, has_outcomes: bool = True) -> Self:
@@ -71,6 +73,11 @@ class Demonstrations:
         is_shorter = np.isin(np.flatnonzero(self.remaining < 0), dropped + 1)
         arrays["remaining"] -= np.repeat(is_shorter, lengths + 1 - is_shorter)
         return type(self)(**arrays)
+
+    def held_out(self, fraction: float, rng: np.random.Generator) -> Array:
+        """Flags this fraction of the episodes, but never all."""
+        count = np.count_nonzero(self.remaining < 0)
+        return rng.permutation(count) < min(math.ceil(fraction * count), count - 1)
 
     def require_fit(self, spec: EnvSpec) -> None:
         if (self.records.dtype, self.actions.shape[1]) != (spec.record, spec.actions.width):

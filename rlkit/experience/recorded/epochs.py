@@ -38,8 +38,7 @@ class Epochs(OnEnvs):
         config, self._data, self._cell = self.config, data, group_in(self.config, RecurrentSettings)
         lasts = np.flatnonzero(data.remaining < 0)
         firsts = np.r_[0, lasts[:-1] + 1]
-        held = min(int(np.ceil(config.held_out_fraction * len(lasts))), len(lasts) - 1)
-        is_held = seeding.stream(self.seed, "held out").permutation(len(lasts)) < held
+        is_held = data.held_out(config.held_out_fraction, seeding.stream(self.seed, "held out"))
         longest = int(min(self._cell.sequence_length, max(lasts - firsts)))
         self._length = longest if self._cell.recurrent else 1
         self._training, self._held_out = (

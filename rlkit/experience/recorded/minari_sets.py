@@ -38,10 +38,25 @@ class Episodes:
 
 def open_set(name: PathLike, spec: EnvSpec) -> Episodes:
     """Opens a data set for an agent with the spaces `spec`."""
+    return _opened(_data_in(name), spec)
+
+
+def stated_spaces(name: PathLike) -> tuple[Any, Any] | None:
+    data, _ = _data_in(name), _minari()
+    from minari.dataset.minari_storage import MinariStorage
+    from minari.serialization import deserialize_space
+
+    with _reading(data):
+        metadata = MinariStorage.read_raw_metadata(data)
+        seen, taken = metadata.get("observation_space"), metadata.get("action_space")
+        return (deserialize_space(seen), deserialize_space(taken)) if seen and taken else None
+
+
+def _data_in(name: PathLike) -> Path:
     folder = folder_of(name)
     for data in (folder / "data", folder):
         if (data / "metadata.json").is_file():
-            return _opened(data.resolve(), spec)
+            return data.resolve()
     advice = f" To fetch a public one, run: minari download {name}" * (folder != Path(name))
     raise StorageError(f"{folder} holds no Minari data set and no run's checkpoint.{advice}")
 

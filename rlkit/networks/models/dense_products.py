@@ -54,6 +54,11 @@ def gates(x: Tensor, count: int) -> list[Tensor]:
     return tf.split(opened, count, axis=1)
 
 
+def fenced(array: Tensor) -> Tensor:
+    """The same numbers. XLA makes them once, and not again within each loop that reads them."""
+    return barrier(array) if _is_arranged() else array
+
+
 def _is_arranged() -> bool:
     return ENABLED and has_barrier()
 
@@ -104,12 +109,12 @@ def _added_to_columns(columns: Tensor, bias: Tensor) -> Tensor:
 def _operand_transposed(matrix: Tensor) -> Tensor:
     """A transposition that XLA does not fold into the product that follows."""
     transposed = tf.transpose(matrix)
-    fenced = transposed if 1 in matrix.shape else barrier(transposed)
-    return fenced, lambda cotangent: _result_transposed(cotangent)
+    kept = transposed if 1 in matrix.shape else barrier(transposed)
+    return kept, lambda cotangent: _result_transposed(cotangent)
 
 
 @tf.custom_gradient
 def _result_transposed(matrix: Tensor) -> Tensor:
     """A transposition that XLA does not fold into the product before it."""
-    fenced = matrix if 1 in matrix.shape else barrier(matrix)
-    return tf.transpose(fenced), lambda cotangent: _operand_transposed(cotangent)
+    kept = matrix if 1 in matrix.shape else barrier(matrix)
+    return tf.transpose(kept), lambda cotangent: _operand_transposed(cotangent)

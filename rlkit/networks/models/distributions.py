@@ -5,7 +5,7 @@ import math
 from rlkit.networks.backend import Tensor, tf
 from rlkit.spaces import ActionLayout
 
-_ILLEGAL = -1e9  # With -inf, entropy and gradients would be NaN.
+ILLEGAL = -1e9  # With -inf, entropy and gradients would be NaN.
 _LOG_2_PI = math.log(2 * math.pi)
 
 
@@ -20,7 +20,7 @@ class ActionDistribution:
         self.parameters = parameters
         self._mean, logits, self._log_std = self._split(parameters)
         if legal is not None:
-            logits = tf.where(legal, logits, _ILLEGAL)
+            logits = tf.where(legal, logits, ILLEGAL)
         self._log_probs = [tf.nn.log_softmax(group) for group in self._grouped(logits)]
 
     def with_parameters(self, parameters: Tensor) -> "ActionDistribution":

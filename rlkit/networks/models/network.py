@@ -17,13 +17,13 @@ from rlkit.networks.models.rms_norm import AfterNormalizing
 from rlkit.networks.tensor_ops import tensor_ops
 from rlkit.networks.variables import read
 from rlkit.policies import numpy_network
-from rlkit.policies.forward import forward
+from rlkit.policies.forward import features, forward
 from rlkit.spaces import ObservationLayout
 
 
 def _encode(encoder: keras.Layer, vector: Tensor, pixels: Tensor) -> Tensor:
-    features = encoder({"vector": vector} | ({} if pixels is None else {"pixels": pixels}))
-    return tf.ensure_shape(features, (vector.shape[0], None))  # A user's op may lose the size.
+    encoded = encoder({"vector": vector} | ({} if pixels is None else {"pixels": pixels}))
+    return tf.ensure_shape(encoded, (vector.shape[0], None))  # A user's op may lose the size.
 
 
 def _rows(inputs: Mapping[str, Tensor], name: str) -> Tensor:
@@ -39,7 +39,7 @@ def _keras_layers(ops: Ops, network: object, layers: Sequence[keras.Layer], x: T
 
 
 _OPS = tensor_ops(encode=_encode)
-_ENCODED_OPS = tensor_ops(encode=lambda encoder, features, pixels: features)
+_ENCODED_OPS = tensor_ops(encode=lambda encoder, encoded, pixels: encoded)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -161,6 +161,13 @@ class Network(keras.Model):
             encoder=None if self.encoder is None else self.encoder.snapshot(),
             pixel_scale=self.pixel_scale,
         )
+
+
+def features_of(network: keras.Model, inputs: Mapping[str, Tensor]) -> Tensor:
+    """What a network's first dense layer takes of a batch of observations."""
+    if "features" in inputs:
+        return inputs["features"]
+    return features(_OPS, network, inputs["vector"], inputs.get("pixels"))
 
 
 def observed(batch: Mapping[str, Tensor], prefix: str = "", state: str = "") -> dict[str, Tensor]:

@@ -14,8 +14,10 @@ from rlkit.networks.variables import Slice, flatten, read, unflatten
 from rlkit.policies.numpy_network import Dense, NumpyNetwork
 
 
-def packed(network: Network, *, is_frozen: bool = False) -> Network:
-    """Only dense layers with biases are packed. An encoder's weights may have constraints."""
+def packed(network: keras.Model, *, is_frozen: bool = False) -> keras.Model:
+    """Only plain dense layers with biases are packed. Other weights may have constraints."""
+    if not isinstance(network, Network):
+        return network
     if network.encoder or network.recurrent or not network.architecture.use_bias:
         return network
     copy = PackedNetwork(network)

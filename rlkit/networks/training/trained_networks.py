@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from rlkit.networks.backend import Tensor, keras, tf
-from rlkit.networks.models.network import Network, observed
+from rlkit.networks.models.network import Network, features_of, observed
 from rlkit.networks.models.optimized_model import OptimizedModel
 from rlkit.networks.models.packed_network import packed
 from rlkit.networks.models.weight_transfer import copy_weights
@@ -40,6 +40,13 @@ class TrainedNetwork(OptimizedModel):
         """Returns the outputs for a batch's observations, or a critic's Q of `actions`."""
         return self._outputs(self.network, observed(batch), actions)
 
+    def of_each(self, batch: Mapping[str, Tensor], actions: Tensor) -> Tensor:
+        """Returns a critic's Q [n, batch] of `actions` [n, batch, width]. It encodes only once."""
+        inputs = observed(batch)
+        if self.network.encoder is not None:
+            inputs = {"vector": inputs["vector"], "features": features_of(self.network, inputs)}
+        return tf.map_fn(lambda own: self(inputs, own), actions)  # One large batch is far slower.
+
     def minimize(self, loss_of: Callable[[], Tensor]) -> Tensor:
         """Takes one gradient step on `loss_of()`, and returns that loss."""
         return minimize(self.optimizer, self.trainable_variables, loss_of)
@@ -74,8 +81,13 @@ class NetworkWithTarget(TrainedNetwork):
         """Returns the same from the target network, in the observations that followed."""
         return self._outputs(self.target, observed(batch, "next_"), actions)
 
-    def fit(self, batch: Mapping[str, Tensor], targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Takes a step on a critic's squared error. Returns that loss, and the errors [batch]."""
+    def fit(
+        self, batch: Mapping[str, Tensor], targets: Tensor, next_actions: Tensor = None
+    ) -> tuple[Tensor, Tensor]:
+        """Moves a critic towards `targets`. Returns its squared error, and the errors [batch].
+
+        A conditioned critic also takes the `next_actions` that the targets came from.
+        """
         errors = []
 
         def loss() -> Tensor:
@@ -92,10 +104,13 @@ class NetworkWithTarget(TrainedNetwork):
 
 
 def fit_twins(
-    critics: list[NetworkWithTarget], batch: Mapping[str, Tensor], targets: Tensor
+    critics: list[NetworkWithTarget],
+    batch: Mapping[str, Tensor],
+    targets: Tensor,
+    next_actions: Tensor,
 ) -> dict[str, Tensor]:
     """Fits each critic to `targets` [batch], and returns what `each_step` takes."""
-    losses, errors = zip(*(critic.fit(batch, targets) for critic in critics), strict=True)
+    losses, errors = zip(*(x.fit(batch, targets, next_actions) for x in critics), strict=True)
     return {
         "critic_loss": tf.reduce_mean(losses),
         "q_mean": tf.reduce_mean(targets),

@@ -1,0 +1,47 @@
+"""The defaults that DDPG, TD3 and SAC share, which depend on their kind of critic."""
+
+from rlkit.config.fields import Settings, sources_of
+from rlkit.core.aliases import State
+from rlkit.core.machine import Widths
+from rlkit.settings.common import like
+from rlkit.settings.networks import NetworkSettings
+from rlkit.settings.off_policy import ActorCriticConfig, OffPolicyConfig, ReplaySettings
+
+_BURSTS = 0.12  # For an action of one component.
+_WARMUP_EPISODES, _LONGEST_WARMUP = 5, 5000
+
+
+class ConditionedDefaults(metaclass=Settings):
+    """Those of the conditioned critic. `defaults_for` puts a plain critic's in their place."""
+
+    hidden_sizes: tuple[int, ...] = like(NetworkSettings, "hidden_sizes", (128, 128))
+    batch_size: int = like(ReplaySettings, "batch_size", 128)
+    target_rate: float = like(ReplaySettings, "target_rate", 0.01)
+    recency_exponent: float = like(ReplaySettings, "recency_exponent", 1.0)
+
+
+class NoisyDefaults(ConditionedDefaults):
+    """Adds that of DDPG and TD3."""
+
+    noise_std: float = like(OffPolicyConfig, "noise_std", 0.2)
+
+
+def defaults_for(config: ActorCriticConfig, widths: Widths, episode_limit: int) -> State:
+    given, usual = sources_of(config), OffPolicyConfig()
+    defaults: State = {"burst_fraction": round(_BURSTS / widths.actions, 4)}
+    if not is_conditioned(config, widths):
+        names = NoisyDefaults.__dataclass_fields__
+        return defaults | {name: vars(usual)[name] for name in names}
+    if "hidden_sizes" not in given and config.hidden_sizes == ConditionedDefaults.hidden_sizes:
+        defaults["critic_hidden_sizes"] = (128, 128, 128)
+    # From a single episode, a policy may never leave the corner in which that one stuck.
+    warmup = min(max(_WARMUP_EPISODES * episode_limit, usual.warmup_steps), _LONGEST_WARMUP)
+    return defaults | {"conditioned_critic": True, "warmup_steps": warmup}
+
+
+def is_conditioned(config: ActorCriticConfig, widths: Widths) -> bool:
+    """Each critic would encode twice as many images, which is most of an update's time."""
+    if "conditioned_critic" in sources_of(config) or config.conditioned_critic:
+        return config.conditioned_critic
+    is_linear = not config.value_for("critic", "hidden_sizes")
+    return not (widths.pixels or is_linear or config.against_conditioning())
