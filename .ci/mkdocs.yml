@@ -31,6 +31,7 @@ nav:
   - Recipes for games: [own-game.md, large-games.md, strategies.md, openspiel.md]
   - Recipes for runs: [runs.md, resuming.md, fine-tuning.md, scaling.md, deploy.md, extending.md]
   - Algorithms:
-      [ppo.md, trpo.md, ars.md, defaults.md, sac.md, td3.md, ddpg.md, dqn.md, replay.md, bc.md, deep_cfr.md, mmd.md]
+      [ppo.md, trpo.md, ars.md, defaults.md, sac.md, td3.md, ddpg.md, off-policy-defaults.md, dqn.md, replay.md, bc.md,
+       deep_cfr.md, mmd.md]
   - Reference: [reference.md, settings.md, limits.md, architecture.md, contributing.md]
   - Results: [results.md, benchmarks.md, deep_cfr_results.md]

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.agents.agent import Agent
-from rlkit.config.fields import setting
+from rlkit.config.fields import Config, setting
 from rlkit.config.schedules import Schedule
 from rlkit.core.aliases import Batch, State
 from rlkit.core.errors import ConfigError
@@ -40,8 +40,9 @@ from rlkit.policies.numpy_network import Dense
 from rlkit.policies.policy import Policy
 from rlkit.policies.squashed import LARGEST_ACTION, LOG_STD_RANGE, SquashedActor, with_log_std
 from rlkit.settings.conditioning import ConditionedDefaults, defaults_for, is_conditioned
-from rlkit.settings.envs import MaskSettings
-from rlkit.settings.off_policy import ActorCriticConfig
+from rlkit.settings.envs import EnvSettings, MaskSettings, SteppingSettings
+from rlkit.settings.networks import InputSettings, NetworkSettings
+from rlkit.settings.off_policy import ActorCriticSettings, ReplaySettings
 from rlkit.tasks.task import Task
 
 _INHERITED_STD = 0.1  # Around an initial policy that is not SAC's.
@@ -49,7 +50,18 @@ _CANDIDATES = 8  # Of the discrete parts, in a step of the actor.
 _FOR_PLAIN_CRITICS = {"initial_temperature": 1.0, "policy_delay": 1, "pessimism": 1.0}
 
 
-class SACConfig(ConditionedDefaults, MaskSettings, ActorCriticConfig):
+class SACConfig(
+    ConditionedDefaults,
+    ReplaySettings,
+    ActorCriticSettings,
+    EnvSettings,
+    SteppingSettings,
+    MaskSettings,
+    NetworkSettings,
+    InputSettings,
+    Config,
+):
+    activation: str = "relu"
     initial_temperature: float = setting(
         0.01,
         "Weight of the entropy at the start, or alpha, in the units of the critics' values.",
@@ -82,7 +94,9 @@ class SACConfig(ConditionedDefaults, MaskSettings, ActorCriticConfig):
 
     def against_conditioning(self) -> str | None:
         """Its units change as returns grow, so a fixed temperature would mean ever more."""
-        return super().against_conditioning() if self.learn_temperature else "a fixed temperature"
+        return (
+            super().against_conditioning() if self.learn_temperature else "learn_temperature=False"
+        )
 
     @classmethod
     def search_space(cls) -> dict[str, Any]:
@@ -111,7 +125,7 @@ class Draw(NamedTuple):
     """A sample of the actor. `entropies` has one of shape [batch] for each temperature."""
 
     boxes: Tensor
-    choices: "nn.Choices"  # Or None.
+    choices: Any  # `nn.Choices`, or None.
     actions: Tensor  # As a critic takes them.
     entropies: dict[str, Tensor]
 

@@ -113,7 +113,7 @@ class OffPolicyLearner(Learner):
         """The least of the critics' values of the actor's action."""
         batch = {"vector": tf.constant(vector), "pixels": tf.constant(pixels)}
         actions = self.best_actions(batch)
-        critics = (x for x in self.attributes_of(nn.NetworkWithTarget) if x.name == "critic")
+        critics = (x for x in self.attributes_of(nn.TrainedNetwork) if x.name == "critic")
         values = [float(critic(batch, actions)[0]) for critic in critics]
         return min(values) if values else super().estimate(vector, pixels)
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from rlkit.config.fields import Config, Settings, setting
+from rlkit.config.fields import Config, Settings, setting, sources_of
 from rlkit.config.schedules import Schedule
 from rlkit.core.errors import ConfigError
 from rlkit.networks.models.initializers import FORMS, parse_initializer
@@ -110,6 +110,10 @@ class ReplaySettings(metaclass=Settings):
             )
         if group_in(self, OfflineSettings).offline and self.prioritized_replay:
             raise ConfigError("Demonstrations have no priorities. Turn prioritized_replay off.")
+        critics = group_in(self, ActorCriticSettings)
+        is_given = "conditioned_critic" in sources_of(group_in(self, Config))
+        if is_given and critics.conditioned_critic and (cause := critics.against_conditioning()):
+            raise ConfigError(f"conditioned_critic cannot go with {cause}. Leave one of them out.")
         networks = group_in(self, NetworkSettings)
         for role in ("actor", "critic"):
             key, kind = (
@@ -137,7 +141,7 @@ class ActorCriticSettings(metaclass=Settings):
     conditioned_critic: bool = setting(
         False,
         "Gives the critics batch normalisation, weights of unit length and a distribution over "
-        "values, to learn from far fewer steps. DDPG, TD3 and SAC turn it on, except for images.",
+        "values, to learn from far fewer steps. For images it is off unless it is given.",
         fixed=True,
     )
     normalize_critic: bool = setting(
@@ -168,8 +172,17 @@ class ActorCriticSettings(metaclass=Settings):
     actor_optimizer_options: Options = _own("actor", "optimizer_options")
     critic_optimizer_options: Options = _own("critic", "optimizer_options")
 
+    def against_conditioning(self) -> str | None:
+        """Names a setting that needs plain critics."""
+        causes = {
+            "normalize_critic": self.normalize_critic,
+            "critic_bias_init": self.critic_bias_init,
+            "normalize_rewards=False": not group_in(self, ReplaySettings).normalize_rewards,
+        }
+        return next((name for name, is_set in causes.items() if is_set), None)
 
-class ActorCriticConfig(
+
+class OffPolicyConfig(
     ReplaySettings,
     ActorCriticSettings,
     EnvSettings,
@@ -178,23 +191,9 @@ class ActorCriticConfig(
     InputSettings,
     Config,
 ):
-    activation: str = "relu"
-
-    def check(self) -> None:
-        super().check()
-        if self.conditioned_critic and (cause := self.against_conditioning()):
-            raise ConfigError(f"conditioned_critic cannot go with {cause}. Leave one of them out.")
-
-    def against_conditioning(self) -> str | None:
-        """Names a setting that needs plain critics."""
-        if self.normalize_critic:
-            return "normalize_critic"
-        return None if self.normalize_rewards else "normalize_rewards=False"
-
-
-class OffPolicyConfig(ActorCriticConfig):
     """The settings that `Replay` and `OffPolicyLearner` read. Subclass it to add your own."""
 
+    activation: str = "relu"
     noise: str = setting(
         "gaussian", "Exploration noise. ou is Ornstein-Uhlenbeck.", choices=("gaussian", "ou")
     )

@@ -12,6 +12,8 @@ from rlkit.core.errors import ConfigError, brief
 from rlkit.envs.options import EnvOptions
 from rlkit.experience.collecting.no_envs import NoEnvs
 from rlkit.runs import demonstration_sources
+from rlkit.settings.common import group_in
+from rlkit.settings.off_policy import OfflineSettings
 from rlkit.tasks.description import RunDescription
 from rlkit.tasks.env_task import EnvTask, widths_of
 from rlkit.tasks.task import Task
@@ -49,7 +51,7 @@ class DataTask(Task):
         return source
 
     def defaults(self, config: Config) -> State:
-        return {"held_out_fraction": _HELD_OUT} if vars(config).get("offline") else {}
+        return {"held_out_fraction": _HELD_OUT} if group_in(config, OfflineSettings).offline else {}
 
     def describe(self) -> State:
         return {}

@@ -199,22 +199,12 @@ def few_steps() -> list[Row]:
         return replace(base, targets=targets, published=published)
 
     xqc = "[XQC {}](https://arxiv.org/abs/2509.25174)".format
-    ant = row("Ant-v5", 3000, xqc("3,018"))
-    as_in_v4 = {"env_kwargs": {"include_cfrc_ext_in_observation": False}}
     return [
         row(CHEETAH, 8600, xqc("8,597")),
         row(HOPPER, 2800, xqc("2,828")),
         row(WALKER, 3900, "[CrossQ 3,914](https://arxiv.org/abs/1902.05605)"),
-        ant,
+        row("Ant-v5", 3000, xqc("3,018")),
         replace(row("Humanoid-v5", None, xqc("3,265")), seeds=(0,)),
-        replace(
-            ant,
-            settings=as_in_v4,
-            seeds=(0,),
-            targets=(),
-            label="SAC, `sac_few_steps`",
-            task_label="Ant-v5, without contact forces as in v4",
-        ),
     ]
 
 
@@ -232,10 +222,6 @@ def demonstrations() -> list[Row]:
     replay = partial(scoring.replay_of, teacher=runner)
     offline = Row("TD3", CHEETAH, 100_000, short, settings={"offline": True}, prepare=replay)
     papers = {"offline": True, "offline_q_weight": 2.5}
-
-    script = Row(scoring.swing, CAR, 0, score, seeds=(0,), label="A script", digits=".1f")
-    swings = partial(scoring.episodes_of, teacher=script, episodes=10)
-    sac = Row("SAC", CAR, 30_000, score, digits=".1f")
     return [
         pilot,
         replace(clone, label="BC on 20 of its episodes"),
@@ -247,9 +233,6 @@ def demonstrations() -> list[Row]:
         ),
         replace(offline, label="TD3+BC on that buffer"),
         replace(offline, settings=papers, label="The same with the paper's `offline_q_weight=2.5`"),
-        script,
-        replace(sac, prepare=swings, label="SAC with 10 of its episodes"),
-        replace(sac, label="SAC alone"),
     ]
 
 

@@ -110,11 +110,6 @@ def seeded_env(job: Job) -> Arguments:
     return {"env_kwargs": {"seed": job.seed}}
 
 
-def swing(observation: Any) -> Any:
-    """Pushes the mountain car the way that it is rolling."""
-    return np.array([1.0 if observation[1] > 0 else -1.0], np.float32)
-
-
 def uniform_mpe(observation: Any, agent: str, rng: np.random.Generator) -> int:
     """A speaker has three words, and any other agent five moves."""
     return int(rng.integers(3 if agent.startswith("speaker") else 5))

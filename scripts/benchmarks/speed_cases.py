@@ -24,6 +24,7 @@ TRPO = _ON_POLICY | {
 }
 PPO = _ON_POLICY | {"rollout_steps": 128, "epochs": 10, "batch_size": 64}
 OFF_POLICY: dict[str, Any] = {"batch_size": 256, "steps_per_update": 32, "warmup_steps": 256}
+ACTOR_CRITIC = OFF_POLICY | {"conditioned_critic": False, "burst_fraction": 0}  # As the peers are.
 # The peers have plain DQN alone.
 _DQN = OFF_POLICY | {"updates_per_step": 1, "n_step": 1, "double": False, "dueling": False}
 _DQN |= {"epsilon": 0.05, "target_rate": 1, "target_period": 256}
@@ -49,9 +50,9 @@ CASES = [
         Case(algo, env, peers, settings | {"hidden_sizes": [width, width]}, f"{width}x{width}")
         for width in (64, 256)
         for algo, env, peers, settings in (
-            ("DDPG", "Pendulum-v1", ("sbx",), OFF_POLICY),
-            ("TD3", "Pendulum-v1", ("sbx",), OFF_POLICY),
-            ("SAC", "Pendulum-v1", ("sbx", _SB3), OFF_POLICY),
+            ("DDPG", "Pendulum-v1", ("sbx",), ACTOR_CRITIC),
+            ("TD3", "Pendulum-v1", ("sbx",), ACTOR_CRITIC),
+            ("SAC", "Pendulum-v1", ("sbx", _SB3), ACTOR_CRITIC),
             ("DQN", "CartPole-v1", ("sbx", _SB3), _DQN),
         )
     ),

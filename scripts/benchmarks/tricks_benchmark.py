@@ -12,9 +12,9 @@ from absl import app
 
 from scripts.benchmarks.measuring import CORE, print_row
 from scripts.benchmarks.speed_benchmark import is_chosen, rates_in_turn
-from scripts.benchmarks.speed_cases import OFF_POLICY, PONG_DQN, PPO
+from scripts.benchmarks.speed_cases import ACTOR_CRITIC, PONG_DQN, PPO
 
-_SMALL, _WIDE = (OFF_POLICY | {"hidden_sizes": [width, width]} for width in (64, 256))
+_SMALL, _WIDE = (ACTOR_CRITIC | {"hidden_sizes": [width, width]} for width in (64, 256))
 # Each algorithm's settings, and the tricks to turn off in turn. `speed_trainers.py` knows how.
 CASES: list[tuple[str, str, dict[str, Any], tuple[str, ...]]] = [
     ("DDPG", "Pendulum-v1", _SMALL, ("packing", "quick_call", "barrier", "dense", "shortcut")),

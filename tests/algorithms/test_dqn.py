@@ -71,7 +71,10 @@ class UpdateTest(parameterized.TestCase):
 
     @parameterized.parameters(
         (box(), "action is Box.*DDPG, TD3 and SAC take"),
-        (spaces.Tuple([spaces.Discrete(2), box()]), r"action\[1\] is Box.*TRPO, PPO and ARS take"),
+        (
+            spaces.Tuple([spaces.Discrete(2), box()]),
+            r"action\[1\] is Box.*TRPO, PPO, ARS and SAC take",
+        ),
     )
     def test_boxes_are_refused_with_what_would_work(self, space, message):
         with self.assertRaisesRegex(rlkit.Error, f"DQN takes only discrete actions, but {message}"):

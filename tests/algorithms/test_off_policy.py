@@ -9,6 +9,7 @@ import rlkit
 from rlkit.networks.backend import tf
 from tests.support.agents import (
     OFF_POLICY,
+    PLAIN,
     eagerly,
     flat_weights,
     iterate,
@@ -86,7 +87,9 @@ class DDPGTest(parameterized.TestCase):
 
     @pytest.mark.slow
     def test_critic_descends_on_the_error_against_the_targets(self):
-        agent = tiny("DDPG", steps_per_update=4, critic_optimizer="sgd", critic_learning_rate=0.1)
+        agent = tiny(
+            "DDPG", steps_per_update=4, critic_optimizer="sgd", critic_learning_rate=0.1, **PLAIN
+        )
         for learner in (agent.learner.actor, agent.learner.critic):
             target = learner.target
             target.initialize(np.random.default_rng(5))
@@ -110,7 +113,7 @@ class DDPGTest(parameterized.TestCase):
 class TD3Test(parameterized.TestCase):
     @pytest.mark.slow
     def test_target_is_the_smaller_twin_at_a_smoothed_action(self):
-        agent, batches = tiny("TD3", steps_per_update=4), random_batches()
+        agent, batches = tiny("TD3", steps_per_update=4, **PLAIN), random_batches()
         batches["noise"] *= 3
         batch = {name: array[0] for name, array in batches.items()}
         means = np.tanh(run(layers_of(agent.learner.actor.target), batch["next_vector"], "relu")[0])
@@ -169,9 +172,15 @@ class PackingTest(parameterized.TestCase):
     @pytest.mark.slow
     @pytest.mark.long
     def test_one_vector_learns_and_is_stored_as_the_layers_would_be(self, optimizer, options):
-        settings = {"steps_per_update": 8, "optimizer": optimizer, "optimizer_options": options}
+        settings = PLAIN | {
+            "steps_per_update": 8,
+            "optimizer": optimizer,
+            "optimizer_options": options,
+        }
         packed, restored = tiny("TD3", **settings), tiny("TD3", seed=1, **settings)
-        with mock.patch("rlkit.learners.off_policy.packed", lambda network, **_: network):
+        with mock.patch(
+            "rlkit.networks.training.trained_networks.packed", lambda network, **_: network
+        ):
             by_layer = tiny("TD3", **settings)
         self.assertEqual(
             [len(a.learner.actor.trainable_variables) for a in (packed, by_layer)], [1, 4]
@@ -199,6 +208,7 @@ class ExplorationTest(parameterized.TestCase):
             scripted(action_space=spaces.Box(low, high), log=log),
             noise=noise,
             noise_std=0.1,
+            burst_fraction=0,
             warmup_steps=2000,
             rollout_steps=6000,
             steps_per_update=4000,

@@ -8,7 +8,7 @@ import rlkit
 from rlkit.algorithms.sac import squashed_sample
 from rlkit.networks.backend import tf
 from tests.algorithms.test_off_policy import layers_of, q, random_batches, run
-from tests.support.agents import eagerly, flat_weights, iterate, tiny
+from tests.support.agents import PLAIN, eagerly, flat_weights, iterate, tiny
 from tests.support.envs import box, scripted
 
 
@@ -46,7 +46,7 @@ class UpdateTest(parameterized.TestCase):
             return pessimism * np.min(twins, axis=0) + (1 - pessimism) * np.mean(twins, axis=0)
 
         settings = {"initial_temperature": 0.3, "optimizer": "sgd", "learning_rate": 0.1}
-        settings |= {"pessimism": pessimism, "normalize_critic": q is normalized_q}
+        settings |= PLAIN | {"pessimism": pessimism, "normalize_critic": q is normalized_q}
         learner = tiny("SAC", steps_per_update=4, target_entropy=2.0, **settings).learner
         for index, critic in enumerate(learner.critics):
             target = critic.target
@@ -98,11 +98,10 @@ class UpdateTest(parameterized.TestCase):
             rows = iterate(tiny("SAC", learn_temperature=False, initial_temperature=0.25), 2)
         np.testing.assert_allclose([row["temperature"] for row in rows], 0.25, rtol=1e-6)
 
-    def test_discrete_actions_are_refused_with_what_would_work(self):
-        with self.assertRaisesRegex(
-            rlkit.Error, "SAC acts only in bounded Boxes.*ARS and DQN take"
-        ):
-            rlkit.SAC("CartPole-v1")
+    def test_unbounded_box_is_refused_with_what_would_work(self):
+        space = spaces.Tuple([spaces.Discrete(2), box(0, np.inf)])
+        with self.assertRaisesRegex(rlkit.Error, r"SAC .* of action\[1\].*PPO and ARS take"):
+            rlkit.SAC(scripted(action_space=space))
 
 
 class PolicyTest(parameterized.TestCase):

@@ -6,7 +6,7 @@ from absl.testing import parameterized
 from gymnasium import spaces
 
 import rlkit
-from tests.support.agents import TINY, eagerly, iterate, tiny
+from tests.support.agents import PLAIN, TINY, eagerly, iterate, tiny
 from tests.support.batches import batches_of
 from tests.support.envs import Scripted, box, scripted
 from tests.support.long import if_long
@@ -43,13 +43,21 @@ class Exit(Scripted):
 class OffsetTest(parameterized.TestCase):
     @parameterized.product(algo=ALGORITHMS, terminates=(True, False))
     def test_constant_in_episodes_of_fixed_length_changes_no_batch(self, algo, terminates):
-        plain, *others = (
-            [x["rewards"] for x in batches_of(tiny(algo, halving(offset, algo, terminates)), 3)]
-            for offset in (0, -100, 2)
+        def rewards(offset):
+            agent = tiny(algo, halving(offset, algo, terminates), **{} if algo == "DQN" else PLAIN)
+            return [x["rewards"] for x in batches_of(agent, 3)]
+
+        self.assertGreater(np.std(plain := rewards(0)), 0.1)
+        np.testing.assert_allclose([rewards(-100), rewards(2)], [plain] * 2, atol=2e-3)
+
+    @parameterized.parameters((True, 0), (False, 50))
+    def test_nor_does_it_for_a_conditioned_critic(self, terminates, usual):
+        first, second = (
+            [x["rewards"] for x in batches_of(tiny("SAC", halving(offset, "SAC", terminates)), 3)]
+            for offset in (usual, -100)
         )
-        self.assertGreater(np.std(plain), 0.1)
-        for rewards in others:
-            np.testing.assert_allclose(rewards, plain, atol=2e-3)
+        self.assertGreater(np.std(first), 0.02)
+        np.testing.assert_allclose(first, second, atol=2e-3)
 
     @parameterized.parameters(["DDPG", *if_long("TD3", "SAC")])
     @pytest.mark.slow

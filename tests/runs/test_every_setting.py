@@ -85,6 +85,9 @@ WITH = {
     "n_step_needs_termination": {"n_step": 3},
     "noise_reversion": {"noise": "ou"},
     "offline_q_weight": {"demonstrations": True, "offline": True, "rollout_steps": 2},
+    "conservative_weight": {"demonstrations": True, "offline": True, "rollout_steps": 2},
+    "choice_entropy_fraction": {"env": "CartPole-v1"},
+    "burst_fraction": {"burst_fraction": 0.9},
     "shared_value_weight": {"share_encoder": True, "encoder": True},
     "survival_bonus": {"env": "CartPole-v1"},
 }

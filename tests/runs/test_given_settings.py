@@ -111,7 +111,7 @@ class GivenTest(FolderTest):
 
     @parameterized.parameters(
         ("PPO", {"activation": "relu"}),
-        ("SAC", {"initial_temperature": 0.01, "learn_temperature": False}),
+        ("SAC", {"initial_temperature": 0.5}),
     )
     def test_resume_refuses_what_would_change_the_policy_or_nothing(self, algo, changes):
         tiny(algo).save(self.run_path)

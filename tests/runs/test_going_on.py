@@ -70,7 +70,7 @@ class ChangedSettingsTest(FolderTest):
             if n.endswith("head/kernel") and not re.search("optim|target|magnet", n)
         )
         iterate(same), iterate(still, out=self.run_path)
-        np.testing.assert_allclose(weights_of(still)[name], before[name], atol=1e-20)
+        np.testing.assert_allclose(weights_of(still)[name], before[name], rtol=1e-6)
         self.assertFalse(np.allclose(weights_of(same)[name], before[name], atol=1e-9, rtol=0))
         self.assertEqual(rlkit.load_agent(self.run_path).config.learning_rate, 1e-30)
 

@@ -52,7 +52,7 @@ class LimitsTest(parameterized.TestCase):
         env = Scripted(box(shape=(1000,)))
         with mock.patch.object(machine, "memory_limit", lambda: 10**9):
             with self.assertRaisesRegex(
-                rlkit.Error, r"^replay_capacity is 1,000,000.*8\.2 GB.*1\.0 GB"
+                rlkit.Error, r"^replay_capacity is 1,000,000.*8\.1 GB.*1\.0 GB"
             ) as caught:
                 rlkit.DDPG(env)
             capacity = int(str(caught.exception).split()[-1].strip(".").replace(",", ""))

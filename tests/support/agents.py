@@ -53,6 +53,7 @@ ON_ENVS = having("evaluation_episodes")
 ON_GAMES = tuple(algo for algo in ALGORITHMS if algo not in ON_ENVS)
 ENV_ALGORITHMS = having("num_envs")  # Those that step envs to train.
 ON_POLICY, OFF_POLICY, REPLAYING = map(having, ("central_critic", "noise", "replay_capacity"))
+PLAIN = {"conditioned_critic": False, "burst_fraction": 0}  # The papers' critics and exploration.
 ANY_ACTION = tuple(algo for algo in ENV_ALGORITHMS if algo not in REPLAYING)
 
 

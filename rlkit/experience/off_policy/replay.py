@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from rlkit.config.fields import Source, sources_of
 from rlkit.core import seeding
 from rlkit.core.aliases import Array, Batch, Metrics, State
 from rlkit.core.errors import ConfigError, SpaceError
@@ -218,7 +219,8 @@ def _noise_of(config: ReplaySettings) -> ActionNoise:
 
 def _warn_of_wide_actions(layout: ActionLayout, config: OffPolicyConfig) -> None:
     is_usual = config.noise_std in (OffPolicyConfig.noise_std, type(config).noise_std)
-    for leaf in layout.tree.leaves if is_usual else ():
+    is_chosen = sources_of(config).get("noise_std", Source.STORED) is not Source.STORED
+    for leaf in layout.tree.leaves if is_usual and not is_chosen else ():
         if (width := np.max(leaf.high.astype(np.float64) - leaf.low, initial=0)) > _WIDE_RANGE:
             warnings.warn(
                 f"{leaf.name} is {leaf}, so the default noise_std explores in steps of about "

@@ -5,10 +5,15 @@ from collections.abc import Callable, Mapping
 from rlkit.networks.backend import Tensor, keras, tf
 from rlkit.networks.models import value_bins
 from rlkit.networks.models.network import observed
-from rlkit.networks.training.trained_networks import NetworkWithTarget, OptimizerFor, weighted
+from rlkit.networks.training.trained_networks import (
+    OptimizerFor,
+    TrainedNetwork,
+    WithTarget,
+    weighted,
+)
 
 
-class ConditionedCritic(NetworkWithTarget):
+class ConditionedCritic(WithTarget, TrainedNetwork):
     """The network and its target both get a step's inputs and the next ones as one batch.
 
     So both normalise by the statistics of the same examples, although the actor's next actions are
@@ -18,7 +23,8 @@ class ConditionedCritic(NetworkWithTarget):
     def __init__(
         self, make: Callable[[], keras.Model], optimizer_for: OptimizerFor, rate: float
     ) -> None:
-        super().__init__(make, optimizer_for, rate, clips=False)
+        super().__init__(make(), optimizer_for)
+        self.add_target(make(), rate)
         for layer in self.target.hidden:
             layer.keeps_statistics = False
 

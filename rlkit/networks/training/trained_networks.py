@@ -62,20 +62,37 @@ class TrainedNetwork(OptimizedModel):
         return _clipped(network(inputs)) if self._clips else network(inputs)
 
 
-class NetworkWithTarget(TrainedNetwork):
+class WithTarget:
+    """Gives a `TrainedNetwork` a second network as `target`, which follows the first."""
+
+    network: keras.Model
+    optimizer: keras.Optimizer
+    target: keras.Model
+
+    def add_target(self, target: keras.Model, rate: float) -> None:
+        target.set_weights(self.network.get_weights())  # Their encoders start apart.
+        self._target_rate = rate
+        # Keras would count the weights of an ordinary attribute among this model's own.
+        object.__setattr__(self, "target", packed(target, is_frozen=True))
+
+    def parts(self) -> dict[str, keras.Model | keras.Optimizer]:
+        return {"network": self.network, "optimizer": self.optimizer, "target": self.target}
+
+    def update_target(self) -> None:
+        """Moves the target network towards the network, by `target_rate`."""
+        pairs = zip(self.target.trainable_variables, self.network.trainable_variables, strict=True)
+        for mine, theirs in pairs:
+            mine.assign(mine + self._target_rate * (theirs - mine))
+
+
+class NetworkWithTarget(WithTarget, TrainedNetwork):
     """An actor or a critic: a Keras model with its optimiser, and another one as `target`."""
 
     def __init__(
         self, make: Callable[[], Network], optimizer_for: OptimizerFor, rate: float, clips: bool
     ) -> None:
         super().__init__(make(), optimizer_for, clips)
-        self._target_rate, target = rate, make()
-        target.set_weights(self.get_weights())  # Their encoders start apart.
-        # Keras would count the weights of an ordinary attribute among this model's own.
-        object.__setattr__(self, "target", packed(target, is_frozen=True))
-
-    def parts(self) -> dict[str, keras.Model | keras.Optimizer]:
-        return super().parts() | {"target": self.target}
+        self.add_target(make(), rate)
 
     def next(self, batch: Mapping[str, Tensor], actions: Tensor = None) -> Tensor:
         """Returns the same from the target network, in the observations that followed."""
@@ -95,12 +112,6 @@ class NetworkWithTarget(TrainedNetwork):
             return weighted(tf.square(errors[0]), batch)
 
         return self.minimize(loss), errors[0]
-
-    def update_target(self) -> None:
-        """Moves the target network towards the network, by `target_rate`."""
-        targets = self.target.trainable_variables
-        for mine, theirs in zip(targets, self.trainable_variables, strict=True):
-            mine.assign(mine + self._target_rate * (theirs - mine))
 
 
 def fit_twins(
