@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 from absl.testing import parameterized
 
@@ -16,7 +17,13 @@ from tests.support.agents import TINY, eagerly, without_timings
 
 SCORE = partial(scoring.mean_return, episodes=2)
 ARS = Row("ARS", "CartPole-v1", 100, SCORE, settings=TINY["ARS"], seeds=(3,))
-SCRIPT = Row(scoring.swing, "MountainCarContinuous-v0", 0, SCORE, seeds=(0,))
+
+
+def swing(observation):
+    return np.float32([1 if observation[1] > 0 else -1])
+
+
+SCRIPT = Row(swing, "MountainCarContinuous-v0", 0, SCORE, seeds=(0,))
 
 
 class DocsTest(parameterized.TestCase):

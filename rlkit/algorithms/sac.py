@@ -281,7 +281,7 @@ class SAC(Agent[SACConfig, Policy]):
         widths = task.widths
         defaults = defaults_for(config, widths, task.episode_limit)
         defaults |= {} if is_conditioned(config, widths) else _FOR_PLAIN_CRITICS
-        # The network's tanh would take in the logits too.
+        # Its entropy keeps a tanh from saturating, but the network's would take in logits too.
         defaults |= {"squash_actions": widths.boxes == widths.actions}
         return defaults | super().defaults(task, config)
 

@@ -39,7 +39,8 @@ def defaults_for(config: Any, widths: Widths, episode_limit: int) -> State:
         defaults["critic_hidden_sizes"] = (128, 128, 128)
     # After a single episode, a policy may never leave the corner in which that one stuck.
     warmup = min(max(_WARMUP_EPISODES * episode_limit, usual.warmup_steps), _LONGEST_WARMUP)
-    return defaults | {"warmup_steps": warmup}
+    # Unless an entropy holds it back, this critic drives a tanh to where it has no gradient.
+    return defaults | {"warmup_steps": warmup, "squash_actions": False}
 
 
 def is_conditioned(config: Any, widths: Widths) -> bool:

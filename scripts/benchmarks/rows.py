@@ -247,12 +247,11 @@ def offline_dqn() -> list[Row]:
     return [
         replace(pilot, label="The DQN run whose replay buffer is the data"),
         Row("BC", LANDER, 10, score, "iterations", prepare=replay),
-        replace(offline, label="Offline DQN"),
         replace(
             offline,
             task=None,
             score=without_env,
-            label="The same without an env",
+            label="Offline DQN, without an env",
             task_label=LANDER,
         ),
     ]

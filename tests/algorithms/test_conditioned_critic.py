@@ -100,6 +100,12 @@ class UpdateTest(parameterized.TestCase):
         )
 
 
+def test_is_a_keras_model_with_a_summary():
+    critic, lines = tiny("DDPG").learner.critic, []
+    critic.summary(print_fn=lambda text, **_: lines.append(text))
+    assert f"Total params: {8 * 4 + 4 * 8 + 51 * 8 + 51}" in "".join(lines)
+
+
 class RangeTest(parameterized.TestCase):
     @parameterized.product(size=(1e-4, 1, 1e5), terminates=(True, False))
     def test_largest_return_takes_three_fifths_of_it(self, size, terminates):

@@ -209,6 +209,7 @@ class ExplorationTest(parameterized.TestCase):
             noise=noise,
             noise_std=0.1,
             burst_fraction=0,
+            squash_actions=True,
             warmup_steps=2000,
             rollout_steps=6000,
             steps_per_update=4000,

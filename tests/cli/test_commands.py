@@ -179,7 +179,7 @@ class CommandTest(parameterized.TestCase):
         ("train --algo=trpo --env=CartPole-v1 --env_kwargs={g:1}", "must be JSON"),
         ('train --algo=trpo --env=CartPole-v1 --env_kwargs={"g":1}', "Check env_kwargs"),
         ("train --algo=trpo CartPole-v1", "Unexpected argument"),
-        ("train --algo=ddpg --env=CartPole-v1", "TRPO, PPO, ARS and DQN"),
+        ("train --algo=ddpg --env=CartPole-v1", "TRPO, PPO, ARS, SAC and DQN"),
         ("train --algo=deep_cfr --game=chess", "no built-in game"),
         ("train --algo=deep_cfr --game=kuhn_poker --steps=5", "counts --iterations"),
         ("train --algo=ars --env=tests.cli.test_commands:broken", "step 2.*NaN"),
@@ -267,7 +267,7 @@ class CheckTest(parameterized.TestCase):
         self.assertNotIn("fine", findings)
 
     @parameterized.parameters(
-        ("CartPole-v1", "4 wide", "TRPO, PPO, ARS and DQN. Not"),
+        ("CartPole-v1", "4 wide", "TRPO, PPO, ARS, SAC and DQN. Not"),
         ("Pendulum-v1", "3 wide", "DDPG, TD3 and SAC."),
     )
     def test_sound_env_passes(self, env, width, algorithms):

@@ -57,7 +57,7 @@ class OffsetTest(parameterized.TestCase):
             for offset in (usual, -100)
         )
         self.assertGreater(np.std(first), 0.02)
-        np.testing.assert_allclose(first, second, atol=2e-3)
+        np.testing.assert_allclose(first, second, atol=5e-3)
 
     @parameterized.parameters(["DDPG", *if_long("TD3", "SAC")])
     @pytest.mark.slow

@@ -5,7 +5,7 @@ from absl.testing import parameterized
 
 from rlkit.core.registry import BUILT_IN
 from rlkit.networks.backend import keras, tf
-from tests.support.agents import CLASS_NAMES, tiny
+from tests.support.agents import CLASS_NAMES, PLAIN, having, tiny
 
 NETWORKS = ("actor", "critic", "critics", "magnet", "advantages", "baselines", "strategy")
 
@@ -30,7 +30,10 @@ def outputs_of(model):
 class KerasModelTest(parameterized.TestCase):
     @parameterized.parameters(*BUILT_IN)
     def test_networks_have_a_summary_and_weights_that_they_compute_with(self, algo):
-        models = networks_of(tiny(CLASS_NAMES[algo]).learner)
+        name = CLASS_NAMES[algo]  # The conditioned critic has a test of its own.
+        models = networks_of(
+            tiny(name, **PLAIN if name in having("burst_fraction") else {}).learner
+        )
         self.assertNotEmpty(models)
         for model in models:
             self.assertIsInstance(model, keras.Model)
