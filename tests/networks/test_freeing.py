@@ -52,7 +52,7 @@ def live_graphs():
 
 def closed_agents_leave_nothing():
     counts = []
-    for algo, width in [("PPO", 4), ("PPO", 5), ("TD3", 6)]:
+    for algo, width in [("TD3", 6), ("PPO", 4), ("TD3", 7)]:  # TD3 loads kernels once.
         with tiny(algo, hidden_sizes=(width,)) as agent:
             iterate(agent)
             in_use = code_maps()
