@@ -18,14 +18,12 @@ from typing import Any
 from rlkit.agents.agent import Agent
 from rlkit.config.fields import Config, setting, sources_of
 from rlkit.config.schedules import Schedule
-from rlkit.core.aliases import Batch, Metrics, State
+from rlkit.core.aliases import Batch, State
 from rlkit.core.errors import ConfigError
 from rlkit.experience.population import Population
-from rlkit.learners.averaging import NO_AVERAGE, averaged, taking
 from rlkit.learners.learner import Learner
 from rlkit.learners.minibatches import Tensors
 from rlkit.networks.lazy import Tensor, nn, tf
-from rlkit.policies.actor import Actor
 from rlkit.policies.normalizer import Scaling
 from rlkit.policies.policy import Policy
 from rlkit.settings import common
@@ -87,8 +85,6 @@ class ARSConfig(
 
 
 class ARSLearner(Learner):
-    _average = NO_AVERAGE  # Of the actor's weights.
-
     def build(self) -> None:
         # The policy starts at zero, as in the paper. Hidden layers at zero would be a saddle.
         self.actor = self.make_network(
@@ -108,16 +104,10 @@ class ARSLearner(Learner):
         return self._train_step(batch["directions"], scores)
 
     def make_policy(self, scaling: Scaling) -> Policy:
-        with taking(self._average, self.actor.trainable_variables):
-            return self.policy_from(self.actor, scaling)
+        return self.policy_from(self.actor, scaling)
 
-    def actor_snapshot(self, scaling: Scaling) -> Actor:
-        return self.policy_from(self.actor, scaling).actor  # The search goes on from the latest.
-
-    def finish_iteration(self) -> Metrics:
-        window = self.config.policy_averaging * self.iteration
-        self._average = averaged(self._average, self.actor.trainable_variables, window)
-        return super().finish_iteration()
+    def averaged_variables(self) -> list[Tensor]:
+        return self.actor.trainable_variables
 
     def _update(self, directions: Tensor, scores: Tensor) -> Tensors:
         """`scores` is [directions, 2], in float64 so that small differences of returns survive."""

@@ -39,7 +39,7 @@ from rlkit.policies.normalizer import Scaling
 from rlkit.policies.numpy_network import Dense
 from rlkit.policies.policy import Policy
 from rlkit.policies.squashed import LARGEST_ACTION, LOG_STD_RANGE, SquashedActor, with_log_std
-from rlkit.settings.conditioning import ConditionedDefaults, defaults_for, is_conditioned
+from rlkit.settings.conditioning import ConditionedDefaults, defaults_for
 from rlkit.settings.envs import EnvSettings, MaskSettings, SteppingSettings
 from rlkit.settings.networks import InputSettings, NetworkSettings
 from rlkit.settings.off_policy import ActorCriticSettings, ReplaySettings
@@ -279,8 +279,7 @@ class SAC(Agent[SACConfig, Policy]):
 
     def defaults(self, task: Task, config: SACConfig) -> State:
         widths = task.widths
-        defaults = defaults_for(config, widths, task.episode_limit)
-        defaults |= {} if is_conditioned(config, widths) else _FOR_PLAIN_CRITICS
+        defaults = defaults_for(config, widths, task.episode_limit, **_FOR_PLAIN_CRITICS)
         # Its entropy keeps a tanh from saturating, but the network's would take in logits too.
         defaults |= {"squash_actions": widths.boxes == widths.actions}
         return defaults | super().defaults(task, config)

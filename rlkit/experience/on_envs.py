@@ -40,8 +40,9 @@ class OnEnvs(Experience):
                 f"{self.algorithm} trains one agent, and {collector.name} is a PettingZoo env. "
                 "PPO and TRPO take those."
             )
+        by_range = group_in(config, InputSettings).normalize_by == "range"
         self.normalizers = [
-            Normalizer(group.spec.normalizable_columns() & self.normalizes)
+            Normalizer(group.spec.normalizable_columns() & self.normalizes, by_range)
             for group in collector.groups
         ]
         self.normalizer = self.normalizers[0]

@@ -48,7 +48,9 @@ class GroupLearners:
 
     def make_policy(self, statistics: Sequence[object]) -> Any:
         """One group that has no identities gives an ordinary policy."""
-        policies = [x.make_policy(own) for x, own in zip(self.by_group, statistics, strict=True)]
+        policies = [
+            x.averaged_policy(own) for x, own in zip(self.by_group, statistics, strict=True)
+        ]
         is_plain = len(policies) == 1 and not any(group.identities for group in self._groups)
         return policies[0] if is_plain else GroupPolicies(self._groups, policies)
 

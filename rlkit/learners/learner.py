@@ -13,6 +13,7 @@ from rlkit.core import seeding
 from rlkit.core.aliases import Array, Batch, Metrics, State
 from rlkit.core.errors import ConfigError, Error
 from rlkit.core.machine import Widths
+from rlkit.learners.averaging import NO_AVERAGE, averaged, taking
 from rlkit.networks.lazy import Tensor, nn, tf
 from rlkit.networks.options import EncoderBuilder
 from rlkit.policies.actor import Actor
@@ -34,6 +35,7 @@ class Learner(abc.ABC):
 
     network_roles: ClassVar[tuple[str, ...]] = ("actor",)  # For the estimate of RAM.
     logged_values: ClassVar[tuple[str, ...]] = ()  # The metrics that are in the batches' units.
+    _average = NO_AVERAGE  # Of `averaged_variables`.
 
     def __init__(
         self, spec: Any, config: Any, seed: int, encoder: EncoderBuilder | str | None = None
@@ -155,7 +157,17 @@ class Learner(abc.ABC):
         )
 
     def actor_snapshot(self, scaling: Scaling) -> Actor:
+        """What collects. It has the latest weights."""
         return self.make_policy(scaling).actor
+
+    def averaged_variables(self) -> Sequence[Tensor]:
+        """Those that `policy_averaging` applies to."""
+        return ()
+
+    def averaged_policy(self, statistics: Any) -> Any:
+        """What the user gets."""
+        with taking(self._average, self.averaged_variables()):
+            return self.make_policy(statistics)
 
     def value_of(self, name: str) -> float:
         """This iteration's value of a setting that may be a schedule, as a number."""
@@ -180,6 +192,9 @@ class Learner(abc.ABC):
     def finish_iteration(self) -> Metrics:
         """Checks the weights, and returns the scheduled values that the iteration used."""
         nn.require_finite_weights(*self.attributes_of(nn.keras.Model))
+        if variables := self.averaged_variables():
+            window = self.config.policy_averaging * self.iteration
+            self._average = averaged(self._average, variables, window)
         return {name: self.value_of(name) for name in self._scheduled}
 
     def attributes_of(self, kind: type) -> list[Any]:

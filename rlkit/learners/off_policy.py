@@ -12,6 +12,7 @@ from rlkit.networks.lazy import Tensor, nn, tf
 from rlkit.policies.network_actor import NetworkActor
 from rlkit.policies.normalizer import Scaling
 from rlkit.policies.policy import Policy
+from rlkit.settings.off_policy import ActorCriticSettings
 
 
 class OffPolicyLearner(Learner):
@@ -46,6 +47,11 @@ class OffPolicyLearner(Learner):
 
     def make_policy(self, scaling: Scaling) -> Policy:
         return self.policy_from(self.actor.network, scaling)
+
+    def averaged_variables(self) -> list[Tensor]:
+        return (
+            self.actor.trainable_variables if isinstance(self.config, ActorCriticSettings) else []
+        )
 
     def each_step(
         self,

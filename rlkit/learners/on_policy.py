@@ -9,10 +9,8 @@ import numpy as np
 from rlkit.core.aliases import Array, Metrics
 from rlkit.core.errors import ConfigError
 from rlkit.core.machine import Widths
-from rlkit.learners.averaging import NO_AVERAGE, averaged, taking
 from rlkit.learners.learner import Learner
 from rlkit.networks.lazy import Tensor, nn, tf
-from rlkit.policies.actor import Actor
 from rlkit.policies.network_actor import NetworkActor
 from rlkit.policies.normalizer import Scaling
 from rlkit.policies.numpy_network import NumpyNetwork
@@ -59,7 +57,6 @@ class OnPolicyLearner(Learner):
     network_roles: ClassVar[tuple[str, ...]] = ("actor", "critic")
     epochs_setting: ClassVar[str] = "epochs"
     _starts_cloned = False
-    _average = NO_AVERAGE  # Of the actor's weights.
     _updates = 0  # In this iteration.
     _held: list[Array] | None = None  # The actor's weights, while only the critic learns.
 
@@ -90,15 +87,10 @@ class OnPolicyLearner(Learner):
         }
 
     def make_policy(self, scaling: Scaling) -> Policy:
-        with taking(self._average, self.actor.trainable_variables):
-            return self.policy_from(self.actor.network, scaling, self.actor.std())
+        return self.policy_from(self.actor.network, scaling, self.actor.std())
 
-    def actor_snapshot(self, scaling: Scaling) -> Actor:
-        average, self._average = self._average, NO_AVERAGE  # It collects with the latest weights.
-        try:
-            return super().actor_snapshot(scaling)
-        finally:
-            self._average = average
+    def averaged_variables(self) -> list[Tensor]:
+        return self.actor.trainable_variables
 
     def next_round(self, epochs: int) -> tuple[int, bool]:
         """Returns this update's part of the iteration's `epochs`, and whether it is the last."""
@@ -145,13 +137,10 @@ class OnPolicyLearner(Learner):
         self._hold_actor()
 
     def finish_iteration(self) -> Metrics:
-        metrics = super().finish_iteration()
         if self._held is None:
-            window = self.config.policy_averaging * self.iteration
-            self._average = averaged(self._average, self.actor.trainable_variables, window)
-            return metrics
+            return super().finish_iteration()
         self.actor.set_weights(self._held)
-        return metrics | {"critic_warmup": 1.0}
+        return super().finish_iteration() | {"critic_warmup": 1.0}
 
     def _critic_of(self, signal: str | None) -> "nn.Network":
         return self.signal_critics[signal] if signal else self.critic

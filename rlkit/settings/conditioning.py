@@ -24,16 +24,19 @@ class ConditionedDefaults(metaclass=Settings):
 
 
 class NoisyDefaults(ConditionedDefaults):
-    """Adds that of DDPG and TD3."""
+    """Adds those of DDPG and TD3, whose actor changes much from one iteration to the next."""
 
+    policy_averaging: float = like(ActorCriticSettings, "policy_averaging", 0.05)
     noise_std: float = like(OffPolicyConfig, "noise_std", 0.2)
 
 
-def defaults_for(config: Any, widths: Widths, episode_limit: int) -> State:
+def defaults_for(config: Any, widths: Widths, episode_limit: int, **if_plain: Any) -> State:
+    """`if_plain` has an algorithm's own defaults for plain critics."""
     usual = OffPolicyConfig()
     defaults: State = {"burst_fraction": round(_BURSTS / widths.actions, 4)}
-    if not is_conditioned(config, widths):
-        return defaults | {name: vars(usual)[name] for name in NoisyDefaults.__dataclass_fields__}
+    if not _is_conditioned(config, widths):
+        names = NoisyDefaults.__dataclass_fields__
+        return defaults | {name: vars(usual)[name] for name in names} | if_plain
     is_usual = config.hidden_sizes == ConditionedDefaults.hidden_sizes
     if is_usual and "hidden_sizes" not in sources_of(config):
         defaults["critic_hidden_sizes"] = (128, 128, 128)
@@ -43,7 +46,7 @@ def defaults_for(config: Any, widths: Widths, episode_limit: int) -> State:
     return defaults | {"warmup_steps": warmup, "squash_actions": False}
 
 
-def is_conditioned(config: Any, widths: Widths) -> bool:
+def _is_conditioned(config: Any, widths: Widths) -> bool:
     """Each critic would encode twice as many images, which is most of an update's time."""
     if "conditioned_critic" in sources_of(config) or not config.conditioned_critic:
         return bool(config.conditioned_critic)

@@ -39,6 +39,14 @@ class InputSettings(metaclass=Settings):
     normalize_observations: bool = setting(
         True, "Normalises Box observations by their running statistics.", fixed=True
     )
+    normalize_by: str = setting(
+        "std",
+        "What divides a Box observation: its standard deviation, or half of the range that it has "
+        "shown. The range suits inputs that are mostly 0, such as contact forces.",
+        choices=("std", "range"),
+        fixed=True,
+        needs="normalize_observations",
+    )
 
 
 class RecurrentSettings(metaclass=Settings):

@@ -138,6 +138,7 @@ class ActorCriticSettings(metaclass=Settings):
     """Lets the actor and the critics differ."""
 
     squash_actions: bool = common.squash_actions(True)
+    policy_averaging: float = common.policy_averaging(0.0)
     conditioned_critic: bool = setting(
         False,
         "Gives the critics batch normalisation, weights of unit length and a distribution over "

@@ -51,6 +51,7 @@ OTHER = {
     "images": "uint8",
     "info_keys": ("time",),
     "noise": "ou",
+    "normalize_by": "range",
     "optimizer_options": {"epsilon": 0.1},
     "preprocessing": "atari",
     "recurrent": "lstm",

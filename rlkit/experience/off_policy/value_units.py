@@ -22,9 +22,8 @@ from rlkit.settings.off_policy import ActorCriticSettings, ReplaySettings
 
 _LATEST_STEPS = 1000  # The fewest that give the usual reward.
 _SAMPLED_RETURNS = 32  # For each batch.
-_FILLED = (
-    0.6  # The part of a critic's range that the largest return takes. A better policy needs more.
-)
+# The part of a critic's range that the largest return takes. A better policy needs the rest.
+_FILLED = 0.6
 
 
 class ValueUnits:
