@@ -40,9 +40,9 @@ class OnEnvs(Experience):
                 f"{self.algorithm} trains one agent, and {collector.name} is a PettingZoo env. "
                 "PPO and TRPO take those."
             )
-        by_range = group_in(config, InputSettings).normalize_by == "range"
+        damps_sparse = group_in(config, InputSettings).damp_sparse_inputs
         self.normalizers = [
-            Normalizer(group.spec.normalizable_columns() & self.normalizes, by_range)
+            Normalizer(group.spec.normalizable_columns() & self.normalizes, damps_sparse)
             for group in collector.groups
         ]
         self.normalizer = self.normalizers[0]

@@ -81,17 +81,15 @@ class Scaling:
 class Normalizer(Moments):
     """Statistics of observation vectors, applied only to the `columns` that are flagged."""
 
-    def __init__(self, columns: Array, by_range: bool = False) -> None:
+    def __init__(self, columns: Array, damps_sparse: bool = False) -> None:
         super().__init__(len(columns))
         self._columns, self.is_on = columns, bool(columns.any())
-        # Each column's least and largest value.
-        self._ends = np.outer([np.inf, -np.inf], np.ones(len(columns))) if by_range else None
+        self._nonzeros = np.zeros(len(columns)) if damps_sparse else None
 
     def add(self, rows: Array) -> None:
         super().add(rows)
-        if self._ends is not None and len(rows):
-            np.minimum(self._ends[0], rows.min(axis=0), out=self._ends[0])
-            np.maximum(self._ends[1], rows.max(axis=0), out=self._ends[1])
+        if self._nonzeros is not None:
+            self._nonzeros += np.count_nonzero(rows, axis=0)
 
     def observe(self, records: Array) -> None:
         if self.is_on:
@@ -99,8 +97,8 @@ class Normalizer(Moments):
 
     def scaling(self) -> Scaling:
         scale = self.inverse_std()
-        if self._ends is not None:
-            scale = 1 / np.maximum(1 / scale, (self._ends[1] - self._ends[0]) / 2)
+        if self._nonzeros is not None:  # A rare value then has about size 1, however rare it is.
+            scale *= np.sqrt((self._nonzeros + 1) / (self.count + 1))
         return Scaling(
             mean=np.where(self._columns, self.mean, 0.0),
             scale=np.where(self._columns, scale, 1.0),
@@ -108,9 +106,9 @@ class Normalizer(Moments):
         )
 
     def get_state(self) -> State:
-        return super().get_state() | ({} if self._ends is None else {"ends": self._ends})
+        return super().get_state() | ({} if self._nonzeros is None else {"nonzeros": self._nonzeros})
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
-        if self._ends is not None and "ends" in state:
-            copy_into(self._ends, state["ends"])
+        if self._nonzeros is not None:
+            self._nonzeros[...] = state.get("nonzeros", self.count)

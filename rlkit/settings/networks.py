@@ -39,11 +39,10 @@ class InputSettings(metaclass=Settings):
     normalize_observations: bool = setting(
         True, "Normalises Box observations by their running statistics.", fixed=True
     )
-    normalize_by: str = setting(
-        "std",
-        "What divides a Box observation: its standard deviation, or half of the range that it has "
-        "shown. The range suits inputs that are mostly 0, such as contact forces.",
-        choices=("std", "range"),
+    damp_sparse_inputs: bool = setting(
+        False,
+        "Scales an observation that is mostly 0, such as a contact force, by its size where it is not. "
+        "Its standard deviation would magnify it.",
         fixed=True,
         needs="normalize_observations",
     )

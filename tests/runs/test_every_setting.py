@@ -51,7 +51,6 @@ OTHER = {
     "images": "uint8",
     "info_keys": ("time",),
     "noise": "ou",
-    "normalize_by": "range",
     "optimizer_options": {"epsilon": 0.1},
     "preprocessing": "atari",
     "recurrent": "lstm",
