@@ -27,6 +27,7 @@ from rlkit.learners.learner import Learner
 from rlkit.networks.lazy import nn
 from rlkit.networks.options import EncoderBuilder
 from rlkit.runs import demonstration_sources
+from rlkit.settings.networks import users_models
 from rlkit.tasks.description import RunDescription
 from rlkit.tasks.kinds import task_for
 from rlkit.tasks.task import Task
@@ -63,6 +64,7 @@ class Agent(Generic[ConfigT, PolicyT]):
         seed: The same config and seed give the same run.
         workers: Processes that step the envs. They change no result.
         encoder: "cnn", "nature", or a function that builds a Keras model over the observation.
+        actor, critic: A function that builds a Keras model as that whole network.
         ray_address: A running Ray cluster, to put the workers on.
         env_kwargs: Arguments for making the env.
         evaluation_env, evaluation_env_kwargs: The env to evaluate on during training, if another.
@@ -100,6 +102,8 @@ class Agent(Generic[ConfigT, PolicyT]):
         workers: int = 0,
         *,
         encoder: EncoderBuilder | str | None = None,
+        actor: EncoderBuilder | str | None = None,
+        critic: EncoderBuilder | str | None = None,
         ray_address: str | None = None,
         env_kwargs: Mapping[str, Any] | None = None,
         evaluation_env: Any = None,
@@ -122,14 +126,16 @@ class Agent(Generic[ConfigT, PolicyT]):
             env, env_kwargs, *held_out, fixed_policies, initial_policy, demonstrations, spaces
         )
         task = task_for(self.experience_class.plays, run, trust)
-        overrides |= {} if encoder is None else nn.encoder_name(encoder)
+        models = {"encoder": encoder, "actor": actor, "critic": critic}
+        self._models = {role: model for role, model in models.items() if model is not None}
+        overrides |= {role: nn.model_name(role, model) for role, model in self._models.items()}
         given: Any = resolve_config(self.config_class, self.algo_names, config, overrides, trust)
         refuse_without_effect(given, {"demonstrations": demonstrations is not None})
         seed, placement = count("seed", seed), Placement(workers, ray_address, given.worker_timeout)
-        actor = None if initial_policy is None else actor_in(initial_policy, given, encoder, trust)
-        inherited = inherited_settings(actor, given)
+        first = None if initial_policy is None else actor_in(initial_policy, given, models, trust)
+        inherited = inherited_settings(first, given)
         self._config: ConfigT = with_defaults(given, inherited)
-        self._encoder, self._is_closed = encoder, False
+        self._is_closed = False
         self._require_memory(machine.Widths())  # Before there are envs, which may be too many.
         source = task.open(self._config, seed, placement)
         with contextlib.ExitStack() as on_error, own_arithmetic():
@@ -142,10 +148,10 @@ class Agent(Generic[ConfigT, PolicyT]):
             experience = self.make_experience(source, **parts)
             experience.build()
             learners = GroupLearners(experience.spec, seed, self.make_learner)
-            if actor is not None:
-                require_masks(actor, experience.spec)
-                experience.start_from(actor)
-                learners.start_from(actor)
+            if first is not None:
+                require_masks(first, experience.spec)
+                experience.start_from(first)
+                learners.start_from(first)
             on_error.pop_all()
         identity = self.algo_names[0], self._config, seed, placement, run.origins()
         self.trainer = Trainer(*identity, task, experience, learners)
@@ -287,14 +293,15 @@ class Agent(Generic[ConfigT, PolicyT]):
 
     def defaults(self, task: Task, config: Any) -> State:
         """The defaults that suit this open task. Whatever the user gave goes over them."""
-        return task.defaults(config)
+        own = {"squash_actions": False} if "actor" in users_models(config) else {}
+        return own | task.defaults(config)
 
     def make_experience(self, source: Any, **parts: Any) -> Experience:
         """`source` is what the task's `open` gave. An algorithm may add parts, such as an explorer."""
         return self.experience_class(source, self._config, **parts)
 
     def make_learner(self, spec: object, seed: int) -> Learner:
-        return self.learner_class(spec, self._config, seed, self._encoder)
+        return self.learner_class(spec, self._config, seed, **self._models)
 
     def _require_memory(self, widths: machine.Widths) -> None:
         def bytes_for(config: ConfigT) -> float:

@@ -1,31 +1,33 @@
 """Opens an `initial_policy`, and finds the settings under which a new agent acts as it does."""
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
 from rlkit.config.fields import Config, sources_of
 from rlkit.core import references
 from rlkit.core.aliases import State
 from rlkit.core.errors import ConfigError, TrustError, brief
-from rlkit.networks.options import EncoderBuilder
 from rlkit.policies.actor import Actor
 from rlkit.policies.groups import GroupPolicies
+from rlkit.policies.model_network import ModelNetwork
 from rlkit.policies.network_actor import NetworkActor
 from rlkit.policies.policy import Policy
 from rlkit.runs.load_policy import load_policy
-from rlkit.settings.networks import encoder_of
+from rlkit.settings.networks import policy_role, users_models
 from rlkit.spaces import EnvSpec
+from rlkit.spaces.entities import settings_of
 
 
-def actor_in(
-    given: object, config: Config, encoder: EncoderBuilder | str | None, trust: bool
-) -> Actor:
+def actor_in(given: object, config: Config, models: Mapping[str, Any], trust: bool) -> Actor:
     if isinstance(folder := given, str | os.PathLike):
         try:
             given = load_policy(folder, trust=trust)
-        except TrustError:  # Its encoder is code, which this agent may have been given too.
-            if not (callable(encoder) or ":" in encoder_of(config)):
+        except TrustError:  # Its model is code, which this agent may have been given too.
+            names = users_models(config)
+            if (role := policy_role(config)) not in names:
                 raise
-            builder = encoder if callable(encoder) else references.resolve(encoder_of(config))
+            builder = models[role] if callable(models[role]) else references.resolve(names[role])
             given = load_policy(folder, encoder=builder)
     if not isinstance(given, Policy | GroupPolicies):
         raise ConfigError(
@@ -43,7 +45,10 @@ def inherited_settings(actor: Actor | None, config: Config) -> State:
         raise ConfigError(f"initial_policy has squash_actions={squash}. Leave that setting out.")
     settings: State = {"squash_actions": squash, "preprocessing": spec.preprocessing}
     settings["binary_masks"] = spec.binary_masks
-    if "hidden_sizes" not in sources_of(config):
+    settings |= settings_of(spec.observations.tree, spec.actions.tree)
+    if (first := next(iter(actor.network.row_layers.values()), None)) is not None:
+        settings["row_size"] = len(first.bias)
+    if "hidden_sizes" not in sources_of(config) and not isinstance(actor.network, ModelNetwork):
         name = "actor_hidden_sizes" if "actor_hidden_sizes" in vars(config) else "hidden_sizes"
         settings[name] = tuple(len(layer.bias) for layer in actor.network.hidden)
     if sources_of(config).keys().isdisjoint(("action_mask_from", "action_mask_key")):
@@ -54,10 +59,9 @@ def inherited_settings(actor: Actor | None, config: Config) -> State:
 
 def require_masks(actor: Actor, spec: object) -> None:
     """A masked network has never learned to avoid what its masks forbade."""
-    if isinstance(actor, NetworkActor) and isinstance(spec, EnvSpec):
-        theirs, ours = (bool(x.mask or x.mask_source) for x in (actor.spec, spec))
-        if theirs and not ours:
-            raise ConfigError(
-                "initial_policy was trained with action masks, and would take illegal actions "
-                "without them. Leave action_mask_from and action_mask_key out."
-            )
+    has_lost_them = isinstance(spec, EnvSpec) and not spec.has_own_masks
+    if isinstance(actor, NetworkActor) and actor.spec.has_own_masks and has_lost_them:
+        raise ConfigError(
+            "initial_policy was trained with action masks, and would take illegal actions "
+            "without them. Leave action_mask_from and action_mask_key out."
+        )

@@ -18,11 +18,11 @@ from rlkit.core.arithmetic import repeatable_arithmetic
 from rlkit.core.errors import ConfigError, StorageError
 from rlkit.core.trust import Holder
 from rlkit.networks.lazy import nn
-from rlkit.networks.options import UNNAMED_ENCODER, EncoderBuilder
+from rlkit.networks.options import EncoderBuilder
 from rlkit.runs import demonstration_sources, run_folder
 from rlkit.runs.checkpoints import Checkpoints
 from rlkit.runs.load_policy import is_whole, saved_encoder
-from rlkit.settings.networks import encoder_of
+from rlkit.settings.networks import policy_role, users_models
 from rlkit.storage import documents
 from rlkit.tasks.description import ORIGINS, RunDescription
 from rlkit.tasks.kinds import kind_in
@@ -35,6 +35,8 @@ def load_agent(
     *,
     algo: type | str | None = None,
     encoder: EncoderBuilder | None = None,
+    actor: EncoderBuilder | None = None,
+    critic: EncoderBuilder | None = None,
     workers: int = 0,
     ray_address: str | None = None,
     worker_timeout: float | None = None,
@@ -50,9 +52,9 @@ def load_agent(
         folder: A run folder, or one that `agent.save` wrote.
         env: The env or game. It may be left out if it had a registered name, or with `trust`.
             Another env with the same spaces is trained on from here.
-        trust: Lets the file name Python modules to import: your env, encoder or agent class.
+        trust: Lets the file name Python modules to import: your env, networks or agent class.
         algo: Your agent class or its "package.module:Class", in place of the one that the file names.
-        encoder: As for `load_policy`.
+        encoder, actor, critic: As for `load_policy`.
         workers: As for an agent. It changes no result, nor do `ray_address` and `worker_timeout`.
         env_kwargs, evaluation_env, evaluation_env_kwargs, fixed_policies: In place of the run's.
         **overrides: New values of the settings that a resume can change. An edit of the run's
@@ -82,11 +84,10 @@ def load_agent(
     evaluation = evaluation_env, evaluation_env_kwargs
     typed = RunDescription(env, env_kwargs, *evaluation, fixed_policies, None, demonstrations)
     run = RunDescription.of_run(home, held, vars(typed), trust)
-    if ":" in (encoder_name := encoder_of(config)) or encoder_name == UNNAMED_ENCODER:
-        encoder = encoder or _saved_builder(encoder_name, Holder(home, trust))
-    elif encoder is not None:
-        raise ConfigError(f"The agent in {folder} has no encoder of yours. Leave encoder= out.")
-    options = {"encoder": encoder, "workers": workers, "ray_address": ray_address, "trust": trust}
+    typed_models = {"encoder": encoder, "actor": actor, "critic": critic}
+    models = _builders(typed_models, users_models(config), checkpoint, Holder(home, trust))
+    acting = models.get(policy_role(config))
+    options = models | {"workers": workers, "ray_address": ray_address, "trust": trust}
     given = (
         run.keywords() | {"config": config, "seed": seed} | {n: x for n, x in options.items() if x}
     )
@@ -109,8 +110,10 @@ def load_agent(
         trainer.has_unsaved_change = bool(changed) or is_other_task or trainer.algo != stored_algo
         if trainer.best.score is not None:
             may_differ = is_other_task or None in now.values()
-            trainer.best.is_stale |= may_differ or "evaluation_episodes" in changed
-            trainer.best.restore(lambda: trainer.task.load_policy(home / run_folder.BEST, encoder))
+            trainer.best.is_stale |= may_differ or bool(
+                {"evaluation_episodes", "cost_limits"} & {*changed}
+            )
+            trainer.best.restore(lambda: trainer.task.load_policy(home / run_folder.BEST, acting))
         on_error.pop_all()
     return agent
 
@@ -153,7 +156,11 @@ def _check_sizes(config: State, checkpoint: State) -> None:
     """Holds the config to the stored arrays, before anything is built from it."""
     stored = sum(array.size for array in documents.arrays_in(checkpoint).values())
     for role in ("actor", "critic"):
-        own = config.get(f"{role}_hidden_sizes")
+        own = (
+            ()
+            if config.get("actor") or config.get("critic")
+            else config.get(f"{role}_hidden_sizes")
+        )
         sizes = [1, *(config.get("hidden_sizes", ()) if own is None else own), 1]
         recurrent = config["recurrent_size"] ** 2 if config.get("recurrent") else 0
         if recurrent + sum(a * b for a, b in itertools.pairwise(sizes)) > stored:
@@ -163,16 +170,27 @@ def _check_sizes(config: State, checkpoint: State) -> None:
         raise ValueError("its config has another number of envs than it holds")
 
 
-def _saved_builder(name: str, holder: Holder) -> EncoderBuilder:
+def _builders(typed: State, names: Mapping[str, str], checkpoint: State, holder: Holder) -> State:
+    """The functions of the user's models: those that were `typed`, or else the stored ones."""
+    builders = {role: builder for role, builder in typed.items() if builder is not None}
+    for role in builders.keys() - names.keys():
+        raise ConfigError(f"The agent in {holder.where} has no {role} of yours. Leave {role}= out.")
+    for role in names.keys() - builders.keys():
+        if saved := checkpoint.get("models", {}).get(role):
+            builders[role] = nn.builder_for(saved, None, trust=holder.trust, role=role)
+        else:
+            builders[role] = _saved_builder(role, names[role], holder)
+    return builders
+
+
+def _saved_builder(role: str, name: str, holder: Holder) -> EncoderBuilder:
     paths = (Path(holder.where, part) for part in (run_folder.POLICY, run_folder.BEST))
-    if (path := next(filter(is_whole, paths), None)) is None:
+    if role != "encoder" or (path := next(filter(is_whole, paths), None)) is None:
         if ":" in name:
-            return references.resolve(
-                holder.admit(name, "encoder", "pass its function as encoder=")
-            )
+            return references.resolve(holder.admit(name, role, f"pass its function as {role}="))
         raise StorageError(
-            f"{holder.where} has no whole policy to rebuild its encoder from. Pass the function as "
-            "encoder=."
+            f"{holder.where} has no whole policy to rebuild its {role} from. Pass the function as "
+            f"{role}=."
         )
     content = documents.read_document(path, "policy")
     with documents.reading(path / "policy.json"):

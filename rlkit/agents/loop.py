@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from rlkit.agents.trainer import Trainer
 from rlkit.agents.writer import RunWriter
 from rlkit.core import phases
 from rlkit.core.aliases import Metrics, PathLike
+from rlkit.core.arithmetic import own_arithmetic
 from rlkit.core.errors import ConfigError, brief
+from rlkit.core.safe_text import plain
 from rlkit.runs.run_folder import RunFolder
 from rlkit.runs.tensorboard_log import require_tensorboard, tensorboard_log
 
@@ -78,6 +81,8 @@ class Training:
                 if not interrupt.is_pending:
                     with contextlib.suppress(phases.Paused):
                         trainer.policy  # noqa: B018  # The result needs it, and it may take long.
+            if self.history and not interrupt.is_pending:
+                self._conclude()
             if stopped_by == "callback" and self.progress:
                 print(
                     f"The callback stopped training at iteration {trainer.iteration}.",
@@ -93,6 +98,18 @@ class Training:
                 elif budget.stop is None:  # No clock can be repeated, but its count can.
                     self._run.write_settings(settings | {budget.unit: trainer.position or None})
         return stopped_by
+
+    def _conclude(self) -> None:
+        trainer = self.trainer
+        with own_arithmetic():
+            conclusions = trainer.task.conclusions(
+                lambda: trainer.policy, trainer.config, trainer.seed
+            )
+        for is_warning, text in conclusions:
+            if is_warning:
+                warnings.warn(plain(text), stacklevel=4)
+            elif self.progress:
+                print(plain(text), file=sys.stderr)
 
     def _loop(self, interrupt: Interrupt, progress: Progress) -> str:
         trainer, best, last_checkpoint = self.trainer, self.trainer.best, time.monotonic()

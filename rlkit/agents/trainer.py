@@ -107,6 +107,7 @@ class Trainer:
             "seconds": self.seconds,
             "best": self.best.get_state(),
             "learner": self.learners.get_state(),
+            "models": self.learners.by_group[0].architectures(),
             "experience": self.experience.get_state(),
         }
 

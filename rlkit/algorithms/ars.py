@@ -29,7 +29,7 @@ from rlkit.policies.policy import Policy
 from rlkit.settings import common
 from rlkit.settings.common import like
 from rlkit.settings.envs import EnvSettings, MaskSettings, SteppingSettings
-from rlkit.settings.networks import NetworkSettings
+from rlkit.settings.networks import NetworkSettings, OwnActor
 from rlkit.settings.population import PopulationSettings
 from rlkit.tasks.task import Task
 
@@ -39,7 +39,13 @@ _FOR_FEW_INPUTS |= {"noise_std": 0.1, "learning_rate": 0.05}
 
 
 class ARSConfig(
-    PopulationSettings, EnvSettings, SteppingSettings, MaskSettings, NetworkSettings, Config
+    PopulationSettings,
+    EnvSettings,
+    SteppingSettings,
+    MaskSettings,
+    NetworkSettings,
+    OwnActor,
+    Config,
 ):
     num_envs: int = like(SteppingSettings, "num_envs", 16, fixed=False)
     hidden_sizes: tuple[int, ...] = ()

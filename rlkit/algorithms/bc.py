@@ -32,6 +32,7 @@ from rlkit.settings.envs import EnvSettings, MaskSettings
 from rlkit.settings.networks import (
     InputSettings,
     NetworkSettings,
+    OwnActor,
     RecurrentSettings,
 )
 from rlkit.settings.on_policy import ActorSettings
@@ -45,6 +46,7 @@ class BCConfig(
     InputSettings,
     RecurrentSettings,
     ActorSettings,
+    OwnActor,
     Config,
 ):
     initial_std: float = 0.3
@@ -81,7 +83,8 @@ class BCLearner(Learner):
     def update(self, batch: Batch) -> Tensors:
         is_held_out, count = batch.pop("is_held_out"), batch.pop("count")
         units, steps = batch.pop("units"), batch["weights"].sum()
-        if self._units is None and (units != [[0], [1]]).any() and not self.config.squash_actions:
+        has_linear_head = not (self.config.squash_actions or self.config.actor)
+        if self._units is None and (units != [[0], [1]]).any() and has_linear_head:
             self._adopt(units)
         if self._units is not None:
             (centre, size), boxes = self._units, batch["actions"][..., : units.shape[1]]

@@ -26,8 +26,9 @@ import numpy as np
 from rlkit.agents.agent import Agent
 from rlkit.config.fields import Config, setting
 from rlkit.config.schedules import Schedule
-from rlkit.core.aliases import Array, Batch
+from rlkit.core.aliases import Array, Batch, State
 from rlkit.core.array_ops import NUMPY, Ops
+from rlkit.core.errors import ConfigError
 from rlkit.experience.collecting.collector import Collector
 from rlkit.experience.collecting.explorers import EpsilonGreedy
 from rlkit.experience.experience import Experience
@@ -43,10 +44,12 @@ from rlkit.settings.envs import EnvSettings, MaskSettings, SteppingSettings
 from rlkit.settings.networks import (
     InputSettings,
     NetworkSettings,
+    OwnCritic,
 )
 from rlkit.settings.off_policy import OfflineSettings, ReplaySettings
-from rlkit.spaces import ActionLayout
+from rlkit.spaces import ActionLayout, EnvSpec
 from rlkit.spaces.actions import ChoiceGroup
+from rlkit.tasks.task import Task
 
 
 class DQNConfig(
@@ -57,6 +60,7 @@ class DQNConfig(
     MaskSettings,
     NetworkSettings,
     InputSettings,
+    OwnCritic,
     Config,
 ):
     activation: str = "relu"
@@ -153,12 +157,21 @@ def _options(group: ChoiceGroup, columns: Tensor, ops: Ops | None = None) -> Ten
     return (ops or tf).reshape(columns[:, group.logits], (-1, group.count, group.options))
 
 
+def _may_duel(config: DQNConfig, spec: EnvSpec) -> bool:
+    """A pick's scores are added to a value anyway."""
+    return not (config.critic or any(leaf.axis for leaf in spec.actions.tree.leaves))
+
+
 class DQNLearner(OffPolicyLearner):
     network_roles = ("critic",)
 
     def build(self) -> None:
         outputs = self.spec.actions.logit_width + self.config.dueling
-        self.critic = self.with_target("critic", outputs=outputs)
+        if self.config.dueling and not _may_duel(self.config, self.spec):
+            raise ConfigError(
+                "dueling cannot go with your own critic, or with actions that pick rows."
+            )
+        self.critic = self.with_target("critic", outputs=outputs, acts=True)
         if self.config.held_out_fraction:
             self.judge = self.with_target("judge", outputs=self.spec.actions.logit_width)
         self._train_step = self.compile_steps(self._step)
@@ -247,7 +260,7 @@ class DQNLearner(OffPolicyLearner):
         """The best action's Q. Of the masks, it knows only one that is in the observation."""
         layout, mask = self.spec.actions, self.spec.mask
         q_values = self._snapshot()(vector, pixels, None)[0]
-        best = best_legal(layout, q_values, mask and mask.legal(vector))
+        best = best_legal(layout, q_values, mask and mask.of_flags(vector))
         return float(tf.reduce_mean(chosen_q(layout, q_values, best)))
 
 
@@ -259,6 +272,10 @@ class DQN(Agent[DQNConfig, Policy]):
     """
 
     config_class, learner_class, experience_class = DQNConfig, DQNLearner, Replay
+
+    def defaults(self, task: Task, config: DQNConfig) -> State:
+        plain = {"dueling": False} if config.critic or task.widths.tables else {}
+        return plain | super().defaults(task, config)
 
     def make_experience(self, source: Collector, **parts: Any) -> Experience:
         config = self.config

@@ -42,12 +42,14 @@ from rlkit.settings.common import like
 from rlkit.settings.networks import (
     GameInputSettings,
     NetworkSettings,
+    OwnActor,
+    OwnCritic,
 )
 from rlkit.settings.self_play import SelfPlaySettings
 from rlkit.spaces import ActionLayout
 
 
-class MMDConfig(SelfPlaySettings, NetworkSettings, GameInputSettings, Config):
+class MMDConfig(SelfPlaySettings, NetworkSettings, GameInputSettings, OwnActor, OwnCritic, Config):
     hidden_sizes: tuple[int, ...] = (128, 128)
     activation: str = "relu"
     learning_rate: float | Schedule = Schedule("exponential(1.5e-3, 3e-4, 1e7)")
@@ -184,7 +186,7 @@ class MMDLearner(GameLearner):
             weight_init=f"orthogonal({math.sqrt(2)})",
             head_init="zeros",  # So that play starts uniform, and no random value misleads it.
         )
-        network = self.game_network(role, layers, outputs, self.spec.marks + more)
+        network = self.game_network(role, layers, outputs, self.spec.marks + more, role == "critic")
         network.initialize(seeding.stream(self.seed, role))
         return network
 

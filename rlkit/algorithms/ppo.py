@@ -24,6 +24,7 @@ from rlkit.learners.minibatches import Tensors, each_minibatch, minibatch_order,
 from rlkit.learners.on_policy import OnPolicyLearner
 from rlkit.networks.lazy import Tensor, nn, tf
 from rlkit.policies.policy import Policy
+from rlkit.settings.limits import LimitSettings
 from rlkit.settings.on_policy import AdaptiveSettings, OnPolicyConfig, SharingSettings
 from rlkit.tasks.task import Task
 
@@ -31,7 +32,7 @@ _PAPERS_RATE = 3e-4
 _MOST_RATE_FACTOR = 3  # A policy that is sure of its choices has no KL at any rate.
 
 
-class PPOConfig(AdaptiveSettings, SharingSettings, OnPolicyConfig):
+class PPOConfig(AdaptiveSettings, LimitSettings, SharingSettings, OnPolicyConfig):
     learning_rate: float | Schedule | None = setting(  # type: ignore[assignment]
         None,
         "Adam's step size, as a number or a schedule. With none, the actor's adapts to keep the "

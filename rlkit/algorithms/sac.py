@@ -11,13 +11,16 @@ The temperature rises while the entropy is below its target, and falls while it 
 The discrete parts of an action are categorical, and a critic takes them as one-hot codes. Their logits
 move up the expected Q over a few candidates, plus their entropy, which has a temperature of its own.
 
+With `cost_limits`, each cost has one more critic, whose Q the actor pays for at that cost's multiplier.
+
 Departures: DDPG's conditioned critics, bursts, recency, normalised observations and compiled blocks;
 a lower temperature and a higher target entropy; and less pessimism than the minimum.
 """
 
 import functools
 import math
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,19 +37,23 @@ from rlkit.experience.off_policy.replay import Replay
 from rlkit.learners.minibatches import Tensors
 from rlkit.learners.off_policy import OffPolicyLearner
 from rlkit.networks.lazy import Tensor, nn, tf
+from rlkit.policies.actor import Actor
 from rlkit.policies.network_actor import NetworkActor
 from rlkit.policies.normalizer import Scaling
 from rlkit.policies.numpy_network import Dense
 from rlkit.policies.policy import Policy
-from rlkit.policies.squashed import LARGEST_ACTION, LOG_STD_RANGE, SquashedActor, with_log_std
+from rlkit.policies.squashed import LARGEST_ACTION, LOG_STD_RANGE, SquashedActor
 from rlkit.settings.conditioning import ConditionedDefaults, defaults_for
 from rlkit.settings.envs import EnvSettings, MaskSettings, SteppingSettings
-from rlkit.settings.networks import InputSettings, NetworkSettings
+from rlkit.settings.limits import LimitSettings, limits_of
+from rlkit.settings.networks import InputSettings, NetworkSettings, OwnActor, OwnCritic
 from rlkit.settings.off_policy import ActorCriticSettings, ReplaySettings
 from rlkit.tasks.task import Task
 
 _INHERITED_STD = 0.1  # Around an initial policy that is not SAC's.
 _CANDIDATES = 8  # Of the discrete parts, in a step of the actor.
+# The multipliers answer to the costs of training, which must then be near those of the policy itself.
+_FOR_LIMITS = {"burst_fraction": 0.0, "choice_entropy_fraction": 0.15}
 _FOR_PLAIN_CRITICS = {"initial_temperature": 1.0, "policy_delay": 1, "pessimism": 1.0}
 
 
@@ -57,8 +64,11 @@ class SACConfig(
     EnvSettings,
     SteppingSettings,
     MaskSettings,
+    LimitSettings,
     NetworkSettings,
     InputSettings,
+    OwnActor,
+    OwnCritic,
     Config,
 ):
     activation: str = "relu"
@@ -135,11 +145,15 @@ class SACLearner(OffPolicyLearner):
 
     def build(self) -> None:
         layout = self.spec.actions
-        if layout.logit_width and self.config.squash_actions:
-            raise ConfigError("squash_actions is for an action that has only Boxes. Leave it out.")
+        if self.config.squash_actions and (layout.logit_width or self.config.actor):
+            raise ConfigError(
+                "squash_actions is for the built-in actor, and only Boxes. Leave it out."
+            )
         network = self.network_for("actor", outputs=layout.output_width + layout.box_width)
         self.actor = nn.TrainedNetwork(network, functools.partial(self.optimizer_for, "actor"))
         self.critics = [self.make_critic(index) for index in range(2)]
+        costs = enumerate(limits_of(self.config), start=len(self.critics))
+        self.cost_critics = {key: self.make_critic(index) for index, key in costs}
         start = math.log(self.config.initial_temperature)
         variable = functools.partial(nn.keras.Variable, start, dtype="float32")
         self.log_temperature = variable(name="log_temperature") if layout.box_width else None
@@ -160,6 +174,10 @@ class SACLearner(OffPolicyLearner):
         network, squash = self.actor.network.snapshot(), self.config.squash_actions
         return Policy(SquashedActor.of(self.spec, scaling, network, squash))
 
+    def actor_snapshot(self, scaling: Scaling) -> Actor:
+        """With limits, the user's own policy collects, as the multipliers answer to its costs."""
+        return (self.averaged_policy if self.cost_critics else self.make_policy)(scaling).actor
+
     def _step(self, batch: Tensors) -> Tensors:
         batch = batch | {"actions": nn.one_hot_actions(self.spec.actions, batch["actions"])}
         temperatures = {kind: tf.exp(x.value) for kind, x in self._log_temperatures().items()}
@@ -170,9 +188,12 @@ class SACLearner(OffPolicyLearner):
             bonus -= temperatures["choice_"] * self._choice_target(draw)
         targets = batch["rewards"] + batch["discounts"] * (next_q + bonus)
         metrics = nn.fit_twins(self.critics, batch, targets, draw.actions)
+        for index, (key, critic) in enumerate(self.cost_critics.items()):
+            sums = batch["costs"][:, index] + batch["discounts"] * critic.next(batch, draw.actions)
+            metrics[f"critic_loss/{key}"] = critic.fit(batch, sums, draw.actions)[0]
         improve = functools.partial(self._improve_actor, batch, temperatures)
         nn.after_every(self.config.policy_delay, self.critics[0], improve)
-        for critic in self.critics:
+        for critic in (*self.critics, *self.cost_critics.values()):
             critic.update_target()
         for kind, entropy in draw.entropies.items():
             metrics[f"{kind}entropy"] = tf.reduce_mean(entropy)
@@ -186,7 +207,7 @@ class SACLearner(OffPolicyLearner):
             draws.append(draw := self._draw(batch))
             gains = [temperatures[kind] * entropy for kind, entropy in draw.entropies.items()]
             if self.spec.actions.box_width:
-                gains.append(self._mixed(critic(batch, draw.actions) for critic in self.critics))
+                gains.append(self._worth(batch, lambda critic: critic(batch, draw.actions)))
             if draw.choices is not None:
                 gains.append(self._gain_of_choices(batch, draw))
             return -tf.reduce_mean(tf.add_n(gains))
@@ -200,7 +221,7 @@ class SACLearner(OffPolicyLearner):
         codes, weights = draw.choices.candidates(batch["uniform"])
         boxes = tf.tile(draw.boxes[None], (codes.shape[0], 1, 1))
         actions = tf.stop_gradient(tf.concat([boxes, codes], axis=2))
-        q_values = self._mixed(critic.of_each(batch, actions) for critic in self.critics)
+        q_values = self._worth(batch, lambda critic: critic.of_each(batch, actions))
         advantages = tf.stop_gradient(q_values - tf.reduce_sum(weights * q_values, axis=0))
         return tf.reduce_sum(weights * advantages, axis=0)
 
@@ -224,6 +245,16 @@ class SACLearner(OffPolicyLearner):
         """By the start of their logged names."""
         both = {"": self.log_temperature, "choice_": self.log_choice_temperature}
         return {kind: variable for kind, variable in both.items() if variable is not None}
+
+    def _worth(self, batch: Tensors, q_of: Callable[[Any], Tensor]) -> Tensor:
+        """The Q of the rewards, less that of each cost at its price."""
+        costs = (
+            batch["multipliers"][i] * q_of(x) for i, x in enumerate(self.cost_critics.values())
+        )
+        return functools.reduce(operator.sub, costs, self._mixed(map(q_of, self.critics)))
+
+    def reward_critics(self) -> list[Any]:
+        return self.critics
 
     def _mixed(self, twins: Iterable[Tensor]) -> Tensor:
         first, second = twins
@@ -258,14 +289,14 @@ class SACLearner(OffPolicyLearner):
             self._parameters(batch),
         )
         outputs = np.hstack([np.tanh(gaussian[:, : layout.box_width]), logits])
-        best = layout.best_choices(outputs, mask and mask.legal(batch["vector"].numpy()))
+        best = layout.best_choices(outputs, mask and mask.of_flags(batch["vector"].numpy()))
         return nn.one_hot_actions(layout, tf.constant(best))
 
     def start_from(self, actor: NetworkActor) -> None:
         kernel = np.zeros((len(actor.network.head.kernel), self.spec.actions.box_width), np.float32)
         constant = Dense(kernel, np.full(kernel.shape[1], math.log(_INHERITED_STD), np.float32))
         log_std = actor.log_std if isinstance(actor, SquashedActor) else constant
-        self.actor.start_from(with_log_std(actor.network, log_std))
+        self.actor.start_from(actor.network.with_log_std(log_std))
 
 
 class SAC(Agent[SACConfig, Policy]):
@@ -282,7 +313,9 @@ class SAC(Agent[SACConfig, Policy]):
         defaults = defaults_for(config, widths, task.episode_limit, **_FOR_PLAIN_CRITICS)
         # Its entropy keeps a tanh from saturating, but the network's would take in logits too.
         defaults |= {"squash_actions": widths.boxes == widths.actions}
-        return defaults | super().defaults(task, config)
+        return (
+            defaults | super().defaults(task, config) | (_FOR_LIMITS if config.cost_limits else {})
+        )
 
     def make_experience(self, source: Collector, **parts: Any) -> Experience:
         return super().make_experience(source, **parts, explorer=PolicySampling(source.spec))

@@ -25,6 +25,7 @@ from rlkit.learners.minibatches import Tensors, each_minibatch, minibatch_order
 from rlkit.learners.on_policy import OnPolicyLearner
 from rlkit.networks.lazy import Tensor, nn, tf
 from rlkit.policies.policy import Policy
+from rlkit.settings.limits import LimitSettings
 from rlkit.settings.on_policy import AdaptiveSettings, OnPolicyConfig
 from rlkit.tasks.task import Task
 
@@ -33,7 +34,7 @@ _FEW_COMPONENTS = 3
 _FOR_MANY_COMPONENTS = {"max_kl": 0.025, "cg_iterations": 20, "cg_damping": 0.02}
 
 
-class TRPOConfig(AdaptiveSettings, OnPolicyConfig):
+class TRPOConfig(AdaptiveSettings, LimitSettings, OnPolicyConfig):
     learning_rate: float | Schedule | None = setting(  # type: ignore[assignment]
         None,
         "Adam's step size for the value function, as a number or a schedule. none falls from "

@@ -25,6 +25,7 @@ from rlkit.games.trees.survey import examine
 from rlkit.policies.strategies.information_states import OBSERVATION_TENSOR
 from rlkit.spaces import EnvSpec
 from rlkit.spaces.actions import algorithms_for, part_of_kind, unbounded_part
+from rlkit.spaces.entities import EntityOptions, parse_picks
 from rlkit.spaces.groups import JointSpec
 from rlkit.spaces.images import parse_images
 from rlkit.spaces.masks import BINARY_MASKS
@@ -68,6 +69,8 @@ def check(
     action_mask_from: str = "observation",
     binary_masks: str = "auto",
     images: str = "auto",
+    entities: Mapping[str, Any] | None = None,
+    picks: str = "auto",
     steps: int = STEPS,
     histories: int = HISTORIES,
     seed: int = 0,
@@ -78,7 +81,7 @@ def check(
         env_or_game: An env or a game, in any form that an agent takes.
         env_kwargs: Arguments of the env's or the game's factory.
         action_mask_key, action_mask_from: The mask that the random actions must respect.
-        binary_masks, images: As the settings of those names.
+        binary_masks, images, entities, picks: As the settings of those names.
         steps: Random steps to take in an env.
         histories: About how many histories of a game to visit.
         seed: Seeds the env and the actions.
@@ -94,6 +97,10 @@ def check(
         checked("action_mask_from", action_mask_from, str, Rule(choices=MASK_PLACES)),
         checked("images", images, str, Rule(parse=parse_images)),
         checked("binary_masks", binary_masks, str, Rule(choices=BINARY_MASKS)),
+        tables=EntityOptions(
+            checked("entities", entities, dict | None, Rule()),
+            checked("picks", picks, str, Rule(parse=parse_picks)),
+        ),
     )
     if kwargs and not isinstance(env_or_game, str) and _is_made(env_or_game):
         raise ConfigError("env_kwargs cannot change an env or a game that is already made.")
@@ -155,6 +162,7 @@ def _layout(spec: EnvSpec) -> Iterator[str]:
             use = "one-hot"
         else:
             use = "normalised" if normalized[columns].any() else "as it is"
+        use += f", in the table {leaf.axis[0]}" if leaf.axis else ""
         rows.append((f"{columns.start + shift}:{columns.stop + shift}", leaf.name, str(leaf), use))
     yield f"The flat observation is {observations.width} wide:"
     yield from table(rows)
@@ -163,6 +171,8 @@ def _layout(spec: EnvSpec) -> Iterator[str]:
         zip(actions.columns, actions.tree.leaves, strict=True), key=lambda pair: pair[0].start
     )
     yield from table([(f"{at.start}:{at.stop}", leaf.name, str(leaf)) for at, leaf in placed])
+    for leaf in (leaf for leaf in actions.tree.leaves if leaf.axis):
+        yield f"{leaf.name} picks a row of {leaf.treatment.table}."
 
 
 def _fits(spec: EnvSpec) -> str:

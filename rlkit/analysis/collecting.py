@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import copy
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ from rlkit.experience.recorded import minari_sets
 from rlkit.experience.recorded.episode_reading import clip_actions, packed_episodes
 from rlkit.policies.policy import Policy
 from rlkit.spaces import EnvSpec, SpaceTree
+from rlkit.spaces.entities import UNTRAINED
 from rlkit.spaces.masks import BINARY_MASKS
 
 
@@ -73,17 +75,13 @@ def collect(
             )
         opened: Any = env_for(policy, source)
     else:
-        options = EnvOptions(
-            action_mask_key=key,
-            action_mask_from=place or _mask_place(source, key),
-            binary_masks=binary,
-        )
+        options = _options(key, place or _mask_place(source, key), binary)
         opened = contextlib.closing(source.open(slice(0, 1), options))
     with opened as envs:
         if not isinstance(envs.spec, EnvSpec):
             raise ConfigError(f"collect() records one agent, and {source.name} has several.")
         # A function may ignore masks that nobody asked for.
-        spec = envs.spec if isinstance(policy, Policy) or place or key else EnvSpec.of(envs.spaces)
+        spec = envs.spec if isinstance(policy, Policy) or place or key else envs.spec.unmasked()
         for numbers in waves(episodes, envs):
             tape = _Recording(envs)
             play_episodes(policy, envs, seed, numbers, max_steps, samples=samples, stand_in=tape)
@@ -97,10 +95,16 @@ def collect(
     return played
 
 
+def _options(key: str | None, place: str, binary_masks: str = "auto") -> EnvOptions:
+    """The mask of an action that picks a row may be as short as its Sequence."""
+    tables = UNTRAINED if place == "observation" else dataclasses.replace(UNTRAINED, picks="auto")
+    return EnvOptions(key, place, binary_masks=binary_masks, tables=tables)
+
+
 def _mask_place(source: EnvSource, key: str | None) -> str:
     """The first place beside the observation in which a reset shows a mask, if there is one."""
     for place in ("info", "method"):
-        options = EnvOptions(action_mask_key=key, action_mask_from=place)
+        options = _options(key, place)
         with (
             contextlib.suppress(Error),
             contextlib.closing(source.open(slice(0, 1), options)) as envs,
@@ -157,6 +161,8 @@ def _episode(trace: Mapping[str, list[Any]], spec: EnvSpec) -> dict[str, Any]:
 
 def _stacked(tree: SpaceTree, members: list[Any]) -> Any:
     """A value keeps its own dtype where the space's would change it, so that it can be refused."""
+    if tree.ragged_tables:
+        return members
     arrays = []
     for leaf, values in zip(tree.leaves, tree.split_batch(members), strict=True):
         array = np.array([leaf.as_array(value) for value in values])

@@ -186,6 +186,8 @@ def play_episodes(
     actor = policy.actor if isinstance(policy, Trained) else None
     if actor and isinstance(envs, PettingZooBatch):
         actor = JointActor(envs.spec, [actor_for(group, actor) for group in envs.spec.groups])
+    elif actor:
+        actor = actor.fitted_to(envs.spec)
     states = np.zeros((len(numbers), 1, actor.state_width if actor else 0), np.float32)
     greedy = Shortcut(actor) if actor and isinstance(envs.spec, EnvSpec) else actor
     rows = np.zeros((len(numbers), envs.spec.actions.width), np.float32)

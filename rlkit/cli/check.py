@@ -28,6 +28,10 @@ class Flags:
         "auto", "What a 1 means in a MultiBinary's mask, as in train.", choices=BINARY_MASKS
     )
     images: str = setting("auto", "Which parts of the observation are images, as in train.")
+    entities: dict[str, Any] | None = setting(
+        None, "Tables and the flags of their real rows, as in train."
+    )
+    picks: str = setting("auto", "The table whose rows an action picks, as in train.")
     steps: int = setting(STEPS, "Random steps to take in an env.", at_least=1)
     histories: int = setting(HISTORIES, "About how many histories of a game to visit.", at_least=1)
     seed: int = setting(0, "Seeds the env and the actions.", at_least=0)

@@ -29,6 +29,9 @@ class EnvFlags(RunFlags):
         at_least=1,
     )
     deterministic: bool = setting(True, "Takes the most likely actions. If false, samples them.")
+    info_keys: tuple[str, ...] = setting(
+        (), "Keys of info to sum, besides those of the run's cost_limits."
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +56,9 @@ class Report:
 def env_report(folder: str, policy: Trained, source: EnvSource, flags: EnvFlags) -> Report:
     cap, stored = flags.max_episode_steps, stored_task(folder)
     rules: dict[str, Any] = {"max_episode_steps": cap, "deterministic": flags.deterministic}
-    result = evaluate(policy, source, flags.episodes, flags.seed, **rules)
+    limits = stored.get("cost_limits") or {}
+    keys = [*dict.fromkeys((*limits, *flags.info_keys))]
+    result = evaluate(policy, source, flags.episodes, flags.seed, info_keys=keys, **rules)
     where = f"{source.name} with {json.dumps(source.kwargs)}" if source.kwargs else source.name
     if uses_evaluation_env(stored, flags):
         where += ", the run's evaluation_env"
@@ -67,6 +72,8 @@ def env_report(folder: str, policy: Trained, source: EnvSource, flags: EnvFlags)
     returns = {f"return of {name}": own for name, own in result.group_returns.items()}
     returns = {"return": result.returns} | (returns if len(returns) > 1 else {})
     scores = [Score.of(measure, own, "episodes") for measure, own in returns.items()]
+    scores += [Score.of(f"sum of {key}", own, "episodes") for key, own in result.info_sums.items()]
+    notes += [f"The limit of {key} is {limit:g}." for key, limit in limits.items()]
     details = {name: value for name, value in vars(result).items() if value != {}}
     return Report(scores, notes, details | {"env": source.name, "env_kwargs": source.kwargs})
 

@@ -55,15 +55,45 @@ def _softmax(logits: Array) -> Array:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
+class _Segments:
+    """Maps rows [n, width] to [count, width] by their `ids`, and back. An id without rows gets 0."""
+
+    def __init__(self, ids: Array, count: int, is_sorted: bool = False) -> None:
+        self._order = slice(None) if is_sorted else np.argsort(ids, kind="stable")
+        sizes = np.bincount(ids, minlength=count)
+        self._ids, self._count, self._present = ids, count, sizes.nonzero()[0]
+        self._starts = (sizes.cumsum() - sizes)[self._present]
+
+    def sum(self, values: Array) -> Array:
+        return self._reduced(np.add, values)
+
+    def spread(self, values: Array) -> Array:
+        return values.take(self._ids, axis=0)
+
+    def max(self, values: Array) -> Array:
+        """For sorted ids."""
+        return self._reduced(np.maximum, values)
+
+    def _reduced(self, function: np.ufunc, values: Array) -> Array:
+        found = function.reduceat(values[self._order], self._starts)
+        if len(found) == self._count:
+            return found
+        results = np.zeros((self._count, values.shape[1]), values.dtype)
+        results[self._present] = found
+        return results
+
+
 NUMPY = Ops(
     real=np.dtype(np.float64),  # The widest float, in which observations and actions are scaled.
     cast=np.ndarray.astype,
     reshape=np.ndarray.reshape,
-    concat=lambda parts: np.concatenate(parts, 1),
+    concat=lambda parts: np.concatenate(parts, -1),
+    zeros=lambda batch, shape: np.zeros((len(batch), *shape), np.float32),
     nonzero_at=lambda x, columns: x[..., columns] != 0,
     minimum=np.minimum,
     maximum=np.maximum,
     mean=np.mean,
+    sum=np.ndarray.sum,
     round=np.rint,
     argmax=np.ndarray.argmax,
     masked=lambda logits, legal: np.where(legal, logits, -np.inf),
@@ -74,5 +104,11 @@ NUMPY = Ops(
     gates=_gates,
     activations=ACTIVATIONS,
     dense=_dense,
-    encode=lambda encoder, vector, pixels: encoder(vector, pixels),
+    encode=lambda encoder, *inputs: encoder(*inputs),
+    log1p=np.log1p,
+    flatnonzero=lambda flags: flags.ravel().nonzero()[0],
+    length=len,
+    take=lambda x, rows: x.take(rows, axis=0),
+    cumsum=np.cumsum,
+    segments=_Segments,
 )

@@ -25,6 +25,7 @@ class Widths(NamedTuple):
     actions: int = 1  # Numbers in a flat action.
     new_pixels: int = 0  # Those that an observation does not share with the one before.
     boxes: int = 0  # The action's components that are continuous.
+    tables: int = 0  # Of entities, with each Sequence and Graph.
 
 
 def require_memory(config: Any, bytes_for: Callable[[Any], float]) -> None:

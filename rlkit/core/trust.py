@@ -41,7 +41,7 @@ class Holder:
 
 def code_in(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Yields each key of a run's settings that names a module to import, and that name."""
-    for key in ("algo", "env", "evaluation_env", "game", "encoder"):
+    for key in ("algo", "env", "evaluation_env", "game", "encoder", "actor", "critic"):
         if _imports(key, settings.get(key)):
             yield key, settings[key]
     for key in ("fixed_policies", "env_kwargs", "evaluation_env_kwargs"):

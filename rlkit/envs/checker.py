@@ -2,6 +2,7 @@
 
 import abc
 import copy
+import json
 import traceback
 import warnings
 from collections.abc import Callable, Mapping
@@ -20,6 +21,7 @@ from rlkit.envs.ledger import as_number
 from rlkit.envs.loop import Steps, run_envs
 from rlkit.envs.wrappers import score_note, unsaved_statistics
 from rlkit.spaces import Leaf
+from rlkit.spaces.entities import likely_tables
 
 _REPEATED_STEPS = 200
 _LARGE, _SMALL = 1000.0, 1e-3
@@ -161,11 +163,11 @@ class OneAgentChecker(Checker):
         envs, spec = self.envs, self._spec
         if isinstance(envs, EnvList):
             envs.read_mask(0, self._info)
-        legal = envs.observations["legal"][:1] if spec.mask_source else None
+        legal = given = envs.observations["legal"][:1] if spec.mask_source else None
         if spec.mask is not None:
             try:
                 vector = spec.observations.pack([self._observation])["vector"]
-                legal = spec.mask.legal(vector)
+                legal = spec.mask.of_flags(vector) & (True if given is None else given)
                 spec.mask.checked(vector, envs.ledger.mask_kinds)
             except SpaceError as error:
                 if legal is not None:  # Otherwise the observation's fault is reported already.
@@ -212,6 +214,13 @@ class OneAgentChecker(Checker):
             self.warn("env", caution, caution)
         if self._spec.mask is None:
             self._look_for_masks()
+        for leaf, flags in likely_tables(self._spec.observations.tree, self._spec.actions.tree):
+            self.warn(
+                leaf.name,
+                "entities",
+                f"{leaf.name} looks like a table with a row for each of several things. If their order "
+                f"means nothing, train with entities={json.dumps(flags)}, which learns far sooner.",
+            )
 
     def _look_for_masks(self) -> None:
         signs = {

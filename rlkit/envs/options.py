@@ -6,8 +6,10 @@ from typing import Any, Self
 from rlkit.core.errors import ConfigError, EnvError
 from rlkit.settings.common import group_in
 from rlkit.settings.envs import MASK_PLACES as MASK_PLACES, SteppingSettings
-from rlkit.settings.networks import encoder_of
+from rlkit.settings.limits import signals_of
+from rlkit.settings.networks import encoder_of, policy_role, users_models
 from rlkit.spaces import EnvSpec
+from rlkit.spaces.entities import UNTRAINED, EntityOptions
 from rlkit.spaces.images import images_for
 
 _USUAL_KEYS = {"info": "action_mask", "method": "action_masks"}
@@ -15,7 +17,7 @@ _USUAL_KEYS = {"info": "action_mask", "method": "action_masks"}
 
 @dataclasses.dataclass(frozen=True)
 class EnvOptions:
-    """Each field but the last two is the setting of that name. A config may have any of them."""
+    """Each field but the last three is the setting of that name. A config may have any of them."""
 
     action_mask_key: str | None = None
     action_mask_from: str = "observation"
@@ -28,16 +30,19 @@ class EnvOptions:
     agent_groups: dict[str, Any] | None = None
     agent_identity: bool = False
     central_critic: bool = False
+    tables: EntityOptions = dataclasses.field(default_factory=lambda: UNTRAINED)
     policy_spec: Any = None  # Of the policy to evaluate, which is read in its way.
     fixed_sample: bool = True  # Whether fixed policies sample their actions, as a learner does.
 
     @classmethod
     def of(cls, config: object) -> Self:
         given = {n: value for n, value in vars(config).items() if n in cls.__annotations__}
-        given["images"] = images_for(given.get("images", "auto"), encoder_of(config))
+        encoder = users_models(config).get(policy_role(config), encoder_of(config))
+        given["images"] = images_for(given.get("images", "auto"), encoder)
         stepping = group_in(config, SteppingSettings)
-        given["info_keys"] = tuple(dict.fromkeys((*stepping.signals, *stepping.info_keys)))
-        return cls(**given)
+        given["info_keys"] = tuple(dict.fromkeys((*signals_of(config), *stepping.info_keys)))
+        tables = {name: vars(config).get(name, x) for name, x in vars(EntityOptions()).items()}
+        return cls(**given, tables=EntityOptions(**tables))
 
     @classmethod
     def to_evaluate(cls, spec: Any, samples: bool, info_keys: tuple[str, ...]) -> Self:
@@ -61,4 +66,4 @@ class EnvOptions:
         key, place = self.action_mask_key, self.action_mask_from
         source = None if place == "observation" else (place, key or _USUAL_KEYS[place])
         others = source, self.preprocessing, self.binary_masks
-        return EnvSpec.of(env, None if source else key, self.images, *others)
+        return EnvSpec.of(env, None if source else key, self.images, *others, options=self.tables)

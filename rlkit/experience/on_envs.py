@@ -10,14 +10,14 @@ from rlkit.experience.collecting.collector import Collector
 from rlkit.experience.experience import Estimate, Experience
 from rlkit.experience.recorded.demonstrations import Demonstrations
 from rlkit.policies.actor import Actor
-from rlkit.policies.groups import actor_for
+from rlkit.policies.groups import actor_for, part_for
+from rlkit.policies.leaf_normalizer import normalizer_for
 from rlkit.policies.network_actor import network_actor
-from rlkit.policies.normalizer import Normalizer, Scaling
+from rlkit.policies.normalizer import Scaling
 from rlkit.settings.common import group_in
 from rlkit.settings.networks import InputSettings
 
 ENV_BYTES = 2000  # What the smallest env takes, with its wrappers and its generator.
-_INHERITED_SAMPLES = 100_000  # The weight of a trained policy's statistics.
 
 
 class OnEnvs(Experience):
@@ -42,8 +42,7 @@ class OnEnvs(Experience):
             )
         damps_sparse = group_in(config, InputSettings).damp_sparse_inputs
         self.normalizers = [
-            Normalizer(group.spec.normalizable_columns() & self.normalizes, damps_sparse)
-            for group in collector.groups
+            normalizer_for(group.spec, self.normalizes, damps_sparse) for group in collector.groups
         ]
         self.normalizer = self.normalizers[0]
 
@@ -59,16 +58,15 @@ class OnEnvs(Experience):
 
     def start_from(self, actor: Actor) -> None:
         for group, normalizer in zip(self.collector.groups, self.normalizers, strict=True):
+            part_for(group, actor).spec.check_continued_by(group.spec)
             own = network_actor(actor_for(group, actor), "initial_policy")
-            own.spec.check_same(group.spec, "initial_policy")
-            if not np.array_equal(own.scaling.limit, normalizer.scaling().limit):
+            seen = group.spec.seen_by_policy
+            if not np.array_equal(seen(own.scaling.limit), seen(normalizer.scaling().limit)):
                 raise ConfigError(
                     "initial_policy does not normalise the same observations as this agent. Give the "
                     "normalize_observations (for ARS, the variant), images and action_mask_key it had."
                 )
-            deviations = _INHERITED_SAMPLES / np.square(own.scaling.scale)
-            state = {"mean": own.scaling.mean, "deviations": deviations}
-            normalizer.set_state(state | {"count": _INHERITED_SAMPLES})
+            normalizer.adopt(own.scaling)
 
     def value(self, observation: object, estimate: Estimate) -> float:
         record = self.collector.groups[0].spec.observations.pack([observation])

@@ -18,7 +18,7 @@ from rlkit.experience.collecting.action_log import box_metrics, box_sums
 from rlkit.experience.experience import Acting
 from rlkit.experience.on_envs import ENV_BYTES, OnEnvs
 from rlkit.policies.network_actor import NetworkActor, network_actor
-from rlkit.policies.normalizer import Moments
+from rlkit.policies.normalizer import Normalizer
 from rlkit.settings.common import group_in
 from rlkit.settings.envs import SteppingSettings
 from rlkit.settings.networks import NetworkSettings
@@ -29,7 +29,7 @@ _BLOCK_STEPS = 256  # Observations are summed in blocks, so that RAM does not gr
 
 @dataclasses.dataclass
 class Episode:
-    observations: Moments  # Of those that were acted on.
+    observations: Normalizer  # Of those that were acted on.
     actions: Array  # Their sums, for the log.
     numbers: dict[str, float] = dataclasses.field(default_factory=dict)
     is_cut: bool = False
@@ -55,7 +55,7 @@ class Population(OnEnvs):
     def batches(self, learner: Acting, iteration: int) -> Iterator[Batch]:
         config = self.config
         actor = network_actor(learner.actor_snapshot(self.normalizer.scaling()), "Population")
-        weights = sum(x.kernel.size + config.bias * x.bias.size for x in actor.network.dense_layers)
+        weights = actor.network.weight_count(config.bias)
         rng = seeding.stream(self.seed, "directions", iteration)
         directions = rng.standard_normal((config.num_directions, weights), np.float32)
         # Members 2i and 2i + 1 go along and against direction i, from the same env seed.
@@ -63,7 +63,7 @@ class Population(OnEnvs):
         pairs = [0] * len(directions) if config.shared_seed else range(len(directions))
         seeds = [seeding.derived_seed(self.seed, "episode", iteration, pair) for pair in pairs]
         max_steps = max(round(learner.value_of("episode_fraction") * config.max_episode_steps), 1)
-        player = _Player(actor, config.bias, self.normalizes, max_steps)
+        player = _Player(actor, config.bias, self.normalizer.blank(), max_steps)
         episodes = self._play(
             player, learner.value_of("noise_std") * both_ways, np.repeat(seeds, 2)
         )
@@ -112,7 +112,7 @@ class _Player:
 
     actor: NetworkActor
     shifts_biases: bool
-    keeps_statistics: bool
+    statistics: Normalizer  # Each episode gets one like it.
     max_steps: int
 
     def play(self, offsets: Array, seeds: Sequence[int], recorder: Recorder) -> list[Episode]:
@@ -137,7 +137,7 @@ class _Player:
         layout = envs.spec.actions
         taken = np.empty((_BLOCK_STEPS, len(seeds), layout.width), np.float32)
         episodes = [
-            Episode(Moments(vector.shape[1]), np.zeros((3, layout.box_width))) for _ in seeds
+            Episode(self.statistics.blank(), np.zeros((3, layout.box_width))) for _ in seeds
         ]
 
         def act(step: int, slots: list[int]) -> Any:
@@ -152,7 +152,7 @@ class _Player:
             rows = step % _BLOCK_STEPS + 1
             for slot in playing if rows == _BLOCK_STEPS or step + 1 == max_steps else result.ended:
                 episodes[slot].actions += box_sums(layout, taken[:rows, slot])
-                if self.keeps_statistics:
+                if self.statistics.is_on:
                     episodes[slot].observations.add(seen[:rows, slot].astype(np.float64))
 
         cut = run_envs(envs, playing, max_steps, act, sum_up, first_seeds=dict(enumerate(seeds)))

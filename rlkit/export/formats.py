@@ -44,7 +44,7 @@ class Target:
 
 def write_savedmodel(graph: Graph, path: Path, target: Target) -> Runner:
     module = tf.Module()
-    module.serve = tf.function(lambda **tensors: graph(tensors), autograph=False)
+    module.serve = tf.function(lambda **tensors: graph.in_tensorflow(tensors), autograph=False)
     signature = module.serve.get_concrete_function(**graph.signature())
     target.refuse_float64(_float64_in_tensorflow(signature))
     tf.saved_model.save(module, str(path), signatures=signature)
@@ -68,7 +68,8 @@ def _float64_in_tensorflow(function: Any) -> Iterator[str]:
 def write_onnx(graph: Graph, path: Path, target: Target) -> Runner:
     tf2onnx, runtime = (import_extra(name, "ONNX", "onnx") for name in ("tf2onnx", "onnxruntime"))
     function = tf.function(
-        lambda *tensors: graph(dict(zip(graph.inputs, tensors, strict=True))), autograph=False
+        lambda *tensors: graph.in_tensorflow(dict(zip(graph.inputs, tensors, strict=True))),
+        autograph=False,
     )
     signature = list(graph.signature().values())
     model, _ = tf2onnx.convert.from_function(

@@ -2,20 +2,22 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rlkit.core.aliases import Array
+from rlkit.core.array_ops import Ops
 from rlkit.networks.backend import Tensor, tf
+from rlkit.networks.tensor_ops import tensor_ops
 
 
 @dataclasses.dataclass(frozen=True)
 class Port:
-    """An input or output. Its `shape` follows the batch dimension."""
+    """An input or output. Its `shape` follows the batch dimension, and has None for a table's rows."""
 
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]
     dtype: np.dtype[Any]
     meaning: str
 
@@ -25,9 +27,18 @@ class Graph(abc.ABC):
 
     inputs: dict[str, Port]
     outputs: dict[str, Port]
+    real: Any = np.float32  # Its widest float.
+    narrowed: Sequence[str] = ()  # The leaves whose own floats are wider.
 
     @abc.abstractmethod
-    def __call__(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]: ...
+    def __call__(self, tensors: Mapping[str, Tensor], ops: Ops) -> dict[str, Tensor]: ...
+
+    def in_tensorflow(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return self(tensors, tensor_ops(real=self.real))
+
+    def nested(self, tensors: Mapping[str, Any], *, are_inputs: bool) -> Any:
+        """Arranges its inputs or its outputs as a Keras model has them."""
+        return dict(tensors)
 
     @abc.abstractmethod
     def examples(self, rng: np.random.Generator, rows: int) -> dict[str, Array]:

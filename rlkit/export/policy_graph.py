@@ -1,6 +1,7 @@
 """An env's policy as a graph: raw observations in, valid actions out."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +10,8 @@ from rlkit.core.array_ops import NUMPY, Ops
 from rlkit.export import leaves
 from rlkit.export.graph import Graph, Port, random_flags
 from rlkit.networks.backend import Tensor
-from rlkit.networks.tensor_ops import tensor_ops
 from rlkit.policies.network_actor import NetworkActor
-from rlkit.spaces import Leaf
+from rlkit.spaces import ActionLayout, Leaf, ObservationLayout
 from rlkit.spaces.actions import BoxDecoder, to_bounds
 
 _COARSE = 1e-4  # A step between float32 values, in standard deviations of the observation.
@@ -19,7 +19,7 @@ _COARSE = 1e-4  # A step between float32 values, in standard deviations of the o
 
 class PolicyGraph(Graph):
     def __init__(self, policy: NetworkActor, real: leaves.Real) -> None:
-        self._policy, self._ops = policy, tensor_ops(real=real)
+        self._policy, self.spec, self.real = policy, policy.spec, real
         self._observations, self._actions = policy.spec.observations, policy.spec.actions
         trees = self._observations.tree, self._actions.tree
         self._input_leaves, self._output_leaves = named = [leaves.named_leaves(t) for t in trees]
@@ -37,27 +37,55 @@ class PolicyGraph(Graph):
             self.inputs["state"] = Port((width,), float32, "zeros at a reset, else next_state")
             self.outputs["next_state"] = Port((width,), float32, "the next step's state")
 
-    def __call__(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        policy, ops, tree = self._policy, self._ops, self._observations.tree
-        columns: dict[bool, list[Tensor]] = {False: [], True: []}
-        for name, index in self._input_leaves.items():
-            leaf = tree.leaves[index]
-            columns[leaf.is_image].append(leaves.columns_of(leaf, tensors[name], ops.real))
-        raw, pixels = ops.concat(columns[False]), ops.concat(columns[True])
+    def __call__(self, tensors: Mapping[str, Tensor], ops: Ops) -> dict[str, Tensor]:
+        policy, given = self._policy, {i: tensors[name] for name, i in self._input_leaves.items()}
+        raw, pixels = self.columns(ops, self._observations, given)
         vector = None if raw is None else leaves.scaled(ops, policy.scaling, raw)
         outputs, state = policy.network(vector, pixels, tensors.get("state"), ops)
-        legal = self._legal(raw, tensors, ops)
-        rows, results = self._actions.best_choices(outputs, legal, ops), {}
-        for name, index in self._output_leaves.items():
-            place, decoder = self._actions.decoders[index]
-            results[name] = leaves.action(ops, decoder, self.outputs[name], rows[:, place])
+        results = self.actions(ops, self._actions, outputs, self._legal(raw, tensors, ops))
         return results if state is None else results | {"next_state": state}
+
+    @staticmethod
+    def columns(
+        ops: Ops, layout: ObservationLayout, given: Mapping[int, Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """The unscaled `vector`, and `pixels`. What only critics see is zeros."""
+        known = {i: leaves.columns_of(ops, layout.tree.leaves[i], x) for i, x in given.items()}
+        fields: dict[bool, list[Tensor]] = {False: [], True: []}
+        for index, (leaf, place) in enumerate(layout.placed_leaves()):
+            if leaf.size and index not in known:
+                zeros = ops.cast(next(iter(known.values()))[:, :1], np.float32) * np.zeros(
+                    place.stop - place.start, np.float32
+                )
+                known[index] = ops.cast(zeros, np.uint8 if leaf.is_image else ops.real)
+            fields[leaf.is_image].append(known.get(index))
+        return ops.concat(fields[False]), ops.concat(fields[True])
+
+    def actions(
+        self, ops: Ops, layout: ActionLayout, outputs: Tensor, legal: Tensor
+    ) -> dict[str, Tensor]:
+        rows, results = layout.best_choices(outputs, legal, ops), {}
+        for name, index in self._output_leaves.items():
+            place, decoder = layout.decoders[index]
+            results[name] = leaves.action(ops, decoder, self.outputs[name], rows[:, place])
+        return results
+
+    def nested(self, tensors: Mapping[str, Any], *, are_inputs: bool) -> Any:
+        """The spaces' leaves are nested as they are there. Any other ports stand beside them."""
+        tree = (self._observations if are_inputs else self._actions).tree
+        names = self._input_leaves if are_inputs else self._output_leaves
+        whole = tree.only([tree.leaves[index] for index in names.values()]).nest(
+            [*map(tensors.get, names)]
+        )
+        others = {name: tensor for name, tensor in tensors.items() if name not in names}
+        return {tree.role: whole, **others} if others else whole
 
     def _legal(self, vector: Tensor, inputs: Mapping[str, Tensor], ops: Ops) -> Tensor:
         spec = self._policy.spec
+        legal = spec.mask and spec.mask.of_flags(vector, ops)
         if spec.mask_source:
-            return spec.given_mask.of_flags(inputs["action_mask"], ops)
-        return spec.mask and spec.mask.legal(vector, ops)
+            return leaves.both(legal, spec.given_mask.of_flags(inputs["action_mask"], ops))
+        return legal
 
     def _random_legal(self, rng: np.random.Generator, rows: int) -> Array:
         counts = [x.options for x in self._actions.choice_groups for _ in range(x.count)]
@@ -89,7 +117,7 @@ class PolicyGraph(Graph):
         layout, (mean, std) = self._observations, self._range()
         vector = mean + std * rng.standard_normal((rows, layout.vector_width))
         is_flag = np.zeros(layout.vector_width, bool)
-        if (mask := self._policy.spec.mask) is not None:
+        if (mask := self.spec.observed_mask) is not None:
             is_flag[mask.vector_columns] = True
             vector[:, mask.vector_columns] = self._random_legal(rng, rows)[:, ~mask.always_legal]
         inputs = {}
@@ -112,7 +140,7 @@ class PolicyGraph(Graph):
 
     def error(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> float:
         policy, tree, rows = self._policy, self._observations.tree, len(next(iter(inputs.values())))
-        values = [np.zeros((rows, *leaf.shape), leaf.dtype) for leaf in tree.leaves]
+        values = [np.repeat(leaf.blank[None], rows, axis=0) for leaf in tree.leaves]
         for name, index in self._input_leaves.items():
             values[index] = inputs[name]
         records = self._observations.pack([tree.nest(row) for row in zip(*values, strict=True)])

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from rlkit.core.aliases import Array
+from rlkit.core.array_ops import Ops
 from rlkit.core.errors import ExportError
 from rlkit.export.graph import Graph, Port, random_flags
-from rlkit.networks.backend import Tensor, tf
-from rlkit.networks.tensor_ops import tensor_ops
-from rlkit.policies.forward import forward
+from rlkit.networks.backend import Tensor
 from rlkit.policies.strategies.strategy import NetworkStrategy, legal_softmax, player_marks
 
 
@@ -28,30 +27,30 @@ class StrategyGraph(Graph):
             self.inputs["player"] = Port((), np.dtype(np.int64), "current_player()")
         self.outputs = {"probabilities": Port(actions, float32, "0 for each illegal action")}
 
-    def __call__(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        ops, inputs = tensor_ops(), self._canonical(tensors["tensor"]) * self._scale
+    def __call__(self, tensors: Mapping[str, Tensor], ops: Ops) -> dict[str, Tensor]:
+        inputs = self._canonical(ops, tensors["tensor"]) * self._scale
         marks = inputs[:, self._player_columns] if self._player_columns else None
         if "player" in tensors:
-            player = tf.cast(tf.reshape(tensors["player"], (-1, 1)), tf.float32)
-            marks = tf.cast(
-                tf.equal(player, np.arange(self._strategy.marks, dtype="f")), tf.float32
+            player = ops.cast(ops.reshape(tensors["player"], (-1, 1)), np.float32)
+            marks = ops.cast(
+                ops.equal(player, np.arange(self._strategy.marks, dtype="f")), np.float32
             )
-        logits, _ = forward(ops, self._strategy.network, inputs, None, actions=marks)
+        logits, _ = self._strategy.network(inputs, None, None, ops, marks)
         return {"probabilities": legal_softmax(ops, logits, tensors["legal"])}
 
-    def _canonical(self, tensor: Tensor) -> Tensor:
+    def _canonical(self, ops: Ops, tensor: Tensor) -> Tensor:
         inputs = self._strategy.inputs
         if (function := inputs.deck.sort_suits if inputs.deck else inputs.function) is None:
             return tensor
         try:
-            result = tf.cast(function(tensor, tf.experimental.numpy), tf.float32)
+            result = ops.cast(function(tensor, ops.numpy), np.float32)
         except Exception as error:  # Anything at all may fail on a symbolic tensor.
             raise ExportError(
                 f"The game's canonical_tensor cannot be exported: {error!r}. Compute it with "
                 "operators, slices and the functions of its second argument, which is "
-                "tf.experimental.numpy here, and change no array in place."
+                "tf.experimental.numpy or keras.ops here, and change no array in place."
             ) from error
-        return tf.reshape(result, (-1, len(self._scale)))
+        return ops.reshape(result, (-1, len(self._scale)))
 
     def examples(self, rng: np.random.Generator, rows: int) -> dict[str, Array]:
         strategy = self._strategy

@@ -16,6 +16,7 @@ from rlkit.export.formats import WRITERS, Runner, Target, quiet_converters
 from rlkit.export.graph import Graph, Port
 from rlkit.export.policy_graph import PolicyGraph
 from rlkit.export.strategy_graph import StrategyGraph
+from rlkit.export.table_graph import TableGraph
 from rlkit.networks.backend import require_usable_tensorflow
 from rlkit.networks.training.gpu import in_full_precision
 from rlkit.policies.groups import GroupPolicies
@@ -71,7 +72,13 @@ def export_policy(
     path = Path(out)
     target = _chosen_target(path, format, opset, float32)
     ownership.require_output(path, target.format)
-    graph = _graph_of(policy, target)
+    graph = graph_of(policy, is_narrow=target.float32 or target.format == "litert")
+    if graph.narrowed and not target.float32:
+        warnings.warn(
+            f"LiteRT has no float64, so the file has float32 for {', '.join(graph.narrowed)}. "
+            "The bounds of actions are rounded inward.",
+            stacklevel=2,
+        )
     with documents.writing(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as scratch:
@@ -97,18 +104,13 @@ def _chosen_target(path: Path, given: str | None, opset: int | None, float32: bo
     return Target(format, opset, checked("float32", float32, bool, Rule()))
 
 
-def _graph_of(policy: object, target: Target) -> Graph:
+def graph_of(policy: object, *, is_narrow: bool = False) -> Graph:
+    """One that `is_narrow` has no float64."""
     if isinstance(policy, Policy):
-        is_narrow = target.float32 or target.format == "litert"
         actor = network_actor(policy.actor, "An export")
-        graph = PolicyGraph(actor, np.float32 if is_narrow else np.float64)
-        if graph.narrowed and not target.float32:
-            warnings.warn(
-                f"LiteRT has no float64, so the file has float32 for {', '.join(graph.narrowed)}. "
-                "The bounds of actions are rounded inward.",
-                stacklevel=3,
-            )
-        return graph
+        seen = (x for x in actor.spec.observations.tree.leaves if not x.treatment.is_critic_only)
+        kind = TableGraph if any(leaf.axis for leaf in seen) else PolicyGraph
+        return kind(actor, np.float32 if is_narrow else np.float64)
     if isinstance(policy, GroupPolicies):
         raise ExportError(
             f"A file holds one policy, and these are for the groups {', '.join(policy.groups)}. "

@@ -7,7 +7,7 @@ from rlkit.learners.learner import Learner
 from rlkit.networks.lazy import nn
 from rlkit.networks.options import EncoderBuilder
 from rlkit.policies.strategies.cards import CARDS_SOURCE
-from rlkit.spaces import ObservationLayout
+from rlkit.spaces import ActionLayout, ObservationLayout, SpaceTree
 
 
 class GameLearner(Learner):
@@ -21,10 +21,29 @@ class GameLearner(Learner):
         layout = ObservationLayout.of_vector(self.spec.width)
         return nn.EncoderFactory(self.config.encoder, given, layout, self.seed)
 
+    def normalized_columns(self) -> None:
+        return None
+
+    @property
+    def action_tree(self) -> SpaceTree:
+        return ActionLayout.of_choice(self.spec.actions).tree
+
+    def own_game_network(self, name: str, width: int, ports: "nn.Ports") -> Any:
+        model = self.model_factories[ports.role].make(
+            ObservationLayout.of_vector(width), None, ports
+        )
+        return nn.OwnNetwork(name, model, None, ports.width)
+
     def game_network(
-        self, name: str, layers: "nn.Architecture", outputs: int, more: int
+        self, name: str, layers: "nn.Architecture", outputs: int, more: int, is_critic: bool = False
     ) -> "nn.Network":
         """It is not yet initialised. So many `more` inputs go past any encoder."""
+        if is_critic and "critic" in self.model_factories:
+            ports = nn.Ports("critic", more=more, needs_more=False)
+            return self.own_game_network(name, self.spec.width, ports)
+        if not is_critic and "actor" in self.model_factories:
+            ports = nn.Ports("actor", self.action_tree, seats=more)
+            return self.own_game_network(name, self.spec.width, ports)
         encoder = self.encoder_factory.make()
         return nn.Network(
             name, layers, self.spec.width, outputs, encoder=encoder, action_width=more

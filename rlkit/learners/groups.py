@@ -55,7 +55,8 @@ class GroupLearners:
         return policies[0] if is_plain else GroupPolicies(self._groups, policies)
 
     def start_from(self, actor: Actor) -> None:
-        actors = [actor_for(group, actor) for group in self._groups] or [actor]
+        actors = [actor_for(group, actor) for group in self._groups]
+        actors = actors or [actor.fitted_to(self.by_group[0].spec)]
         for learner, own in zip(self.by_group, actors, strict=True):
             learner.start_from(network_actor(own, "initial_policy"))
 

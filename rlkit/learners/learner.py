@@ -22,7 +22,14 @@ from rlkit.policies.network_actor import NetworkActor
 from rlkit.policies.normalizer import Scaling
 from rlkit.policies.policy import Policy
 from rlkit.settings.common import group_in
-from rlkit.settings.networks import InputSettings, NetworkSettings, RecurrentSettings, encoder_of
+from rlkit.settings.envs import EnvSettings
+from rlkit.settings.networks import (
+    InputSettings,
+    NetworkSettings,
+    RecurrentSettings,
+    encoder_of,
+    users_models,
+)
 
 
 class Learner(abc.ABC):
@@ -38,8 +45,14 @@ class Learner(abc.ABC):
     _average = NO_AVERAGE  # Of `averaged_variables`.
 
     def __init__(
-        self, spec: Any, config: Any, seed: int, encoder: EncoderBuilder | str | None = None
+        self,
+        spec: Any,
+        config: Any,
+        seed: int,
+        encoder: EncoderBuilder | str | None = None,
+        **models: EncoderBuilder | str | None,
     ) -> None:
+        """`models` may have the functions of the user's own actor and critic."""
         nn.require_usable_tensorflow()
         self.spec, self.config, self.seed, self.iteration = spec, config, seed, 0
         self.schedule_position, self._streams = 0, dict[str, np.random.Generator]()
@@ -52,8 +65,16 @@ class Learner(abc.ABC):
         self._compiled: list[nn.Compiled] = []
         self._acting: nn.Network | None = None  # The network that the last policy was made from.
         self.encoder_factory = self.make_encoder_factory(encoder)
+        self.model_factories = {
+            role: nn.ModelFactory(role, name, models.get(role), seed, self.normalized_columns())
+            for role, name in users_models(config).items()
+            if role != "encoder"
+        }
+        self._reads_tables = False  # With built-in layers, whose shapes vary.
         self.unsaved_names = {*vars(self), "unsaved_names"}
         self.build()
+        for role in (role for role, factory in self.model_factories.items() if not factory.made):
+            raise ConfigError(f"With these settings, there is no {role}. Leave {role}= out.")
 
     @abc.abstractmethod
     def build(self) -> None:
@@ -76,15 +97,51 @@ class Learner(abc.ABC):
             name: Names it. With `index`, which tells twins apart, it also seeds the weights.
             actions: The width of a further input, "actions", for a Q function.
             **layers: `hidden_sizes` and `activation`. `squash=True` applies tanh to the outputs.
-                `encoder` is another network's, to share.
+                `encoder` is another network's, to share. `acts` says whether the outputs are
+                an action's, and so whether it may see `critic_only` leaves. By default they are,
+                if they are enough and its name is not "critic".
         """
         if layers.get("squash") and self.spec.actions.logit_width:
             raise ConfigError("squash_actions is for an action that has only Boxes. Leave it out.")
-        encoder = layers.pop("encoder", None) or self.encoder_factory.make()
-        shape = nn.Architecture(**layers), self.spec.observations, outputs
-        network = nn.Network(name, *shape, encoder=encoder, action_width=actions)
+        spec, is_enough = self.spec, outputs >= self.spec.actions.output_width
+        acts = layers.pop("acts", is_enough and not actions and name != "critic")
+        if name in self.model_factories:
+            return self._own_network(name, outputs, actions, acts, layers)
+        read, tables = spec.network_inputs(is_critic=not acts), group_in(self.config, EnvSettings)
+        self._reads_tables |= bool(read and read.tables)
+        encoder = layers.pop("encoder", None) or self.encoder_factory.make(read)
+        layers |= {"row_size": tables.row_size, "message_rounds": tables.message_rounds}
+        network = nn.Network(
+            name,
+            nn.Architecture(**layers),
+            spec.observations,
+            outputs,
+            encoder=encoder,
+            action_width=actions,
+            inputs_read=read,
+            acts=acts,
+            takes_actions=actions > 0 and not spec.critic_width,
+        )
         network.initialize(seeding.stream(self.seed, name, *(() if index is None else (index,))))
         return network
+
+    def _own_network(self, role: str, outputs: int, more: int, acts: bool, layers: State) -> Any:
+        causes = {"squash": "squash_actions", "recurrent": "recurrent", "encoder": "share_encoder"}
+        for key in (key for key in causes if layers.get(key)):
+            raise ConfigError(
+                f"{causes[key]} cannot go with your own {role}, as rlkit adds no layer to it."
+            )
+        spec, action = self.spec, self.spec.actions.tree
+        ports = nn.Ports(
+            role,
+            outputs=action if acts else None,
+            actions=action if more and not spec.critic_width else None,
+            more=spec.critic_width if more else 0,
+            takes_log_std=acts and outputs > spec.actions.output_width,
+        )
+        read = spec.network_inputs(is_critic=not acts, keeps_tables=True)
+        model = self.model_factories[role].make(spec.observations, read, ports)
+        return nn.OwnNetwork(role, model, read, outputs)
 
     def policy_from(
         self, network: "nn.Network", scaling: Scaling, std: Array | None = None
@@ -106,10 +163,11 @@ class Learner(abc.ABC):
         return optimizer
 
     def compile(self, step: Callable[..., Any]) -> "nn.Compiled":
-        """Wraps a train step in `tf.function`, with XLA unless that would slow an encoder down."""
-        is_users = self.encoder_factory.is_used
-        xla = not is_users or self.encoder_factory.suits_xla
-        self._compiled.append(nn.Compiled(step, xla=xla, is_xla_optional=is_users))
+        """Wraps a train step in `tf.function`, with XLA unless that would slow an encoder or a table down."""
+        factories: list[Any] = [self.encoder_factory, *self.model_factories.values()]
+        models = [factory.made[0] for factory in factories if factory.made]
+        xla = not self._reads_tables and all(map(nn.suits_xla, models))
+        self._compiled.append(nn.Compiled(step, xla=xla, is_xla_optional=bool(models)))
         return self._compiled[-1]
 
     def current(self, name: str) -> Tensor:
@@ -150,11 +208,19 @@ class Learner(abc.ABC):
         return (self,)
 
     def make_encoder_factory(self, given: EncoderBuilder | str | None) -> "nn.EncoderFactory":
-        spec, is_on = self.spec, group_in(self.config, InputSettings).normalize_observations
-        scaled = spec.normalizable_columns() & is_on
-        return nn.EncoderFactory(
-            encoder_of(self.config), given, spec.observations, self.seed, scaled
-        )
+        name, layout = encoder_of(self.config), self.spec.observations
+        return nn.EncoderFactory(name, given, layout, self.seed, self.normalized_columns())
+
+    def normalized_columns(self) -> Array | None:
+        is_on = group_in(self.config, InputSettings).normalize_observations
+        return self.spec.normalizable_columns() & is_on
+
+    def architectures(self) -> State:
+        """Of the user's own models, so that a checkpoint can rebuild those of Keras's own layers."""
+        factories: State = self.model_factories.copy()
+        if factories and "encoder" in users_models(self.config):  # The policy may not have it.
+            factories["encoder"] = self.encoder_factory
+        return {role: nn.architecture_of(x.made[0]) for role, x in factories.items() if x.made}
 
     def actor_snapshot(self, scaling: Scaling) -> Actor:
         """What collects. It has the latest weights."""

@@ -35,6 +35,8 @@ class OffPolicyLearner(Learner):
                 "normalize": config.normalize_critic,
             }
             return self.with_target("critic", index=index, outputs=1, **shape)
+        if self.spec.has_tables:
+            raise ConfigError("conditioned_critic cannot read a table, a Sequence or a Graph.")
 
         def make() -> "nn.ConditionedNetwork":
             layers, encoder = nn.Architecture(**self._layers("critic")), self.encoder_factory.make()
@@ -119,9 +121,11 @@ class OffPolicyLearner(Learner):
         """The least of the critics' values of the actor's action."""
         batch = {"vector": tf.constant(vector), "pixels": tf.constant(pixels)}
         actions = self.best_actions(batch)
-        critics = (x for x in self.attributes_of(nn.TrainedNetwork) if x.name == "critic")
-        values = [float(critic(batch, actions)[0]) for critic in critics]
+        values = [float(critic(batch, actions)[0]) for critic in self.reward_critics()]
         return min(values) if values else super().estimate(vector, pixels)
+
+    def reward_critics(self) -> list[Any]:
+        return [x for x in self.attributes_of(nn.TrainedNetwork) if x.name == "critic"]
 
     def best_actions(self, batch: dict[str, Tensor]) -> Tensor:
         return self.actor(batch)

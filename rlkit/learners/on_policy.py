@@ -16,6 +16,7 @@ from rlkit.policies.normalizer import Scaling
 from rlkit.policies.numpy_network import NumpyNetwork
 from rlkit.policies.policy import Policy
 from rlkit.settings.common import group_in
+from rlkit.settings.limits import signals_of
 from rlkit.settings.on_policy import SharingSettings
 
 _WARMUP_STEPS = 20_000
@@ -64,7 +65,7 @@ class OnPolicyLearner(Learner):
         self.actor = stochastic_actor(self, self.usual_std())
         self.critic = self._new_critic(None)
         self.signal_critics = {
-            key: self._new_critic(n) for n, key in enumerate(self.config.signals)
+            key: self._new_critic(n) for n, key in enumerate(signals_of(self.config))
         }
         self._hold_actor()
 
@@ -148,6 +149,10 @@ class OnPolicyLearner(Learner):
     def _new_critic(self, index: int | None) -> "nn.Network":
         more = {"actions": self.spec.critic_width, "index": index}
         if group_in(self.config, SharingSettings).share_encoder:
+            if self.config.actor or self.spec.has_tables or self.spec.has_hidden:
+                raise ConfigError(
+                    "share_encoder cannot go with your own actor, tables or critic_only."
+                )
             if self.actor.network.encoder is None:
                 raise ConfigError(
                     "share_encoder needs an encoder, and this observation has no image. Give "

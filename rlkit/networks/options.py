@@ -30,6 +30,11 @@ def check_encoder_name(text: str) -> None:
         raise ValueError(f"an encoder is {', '.join(BUILT_IN_ENCODERS)} or package.module:function")
 
 
+def check_model_name(text: str) -> None:
+    if text != UNNAMED_ENCODER and ":" not in text:
+        raise ValueError("a model is named by its function, as package.module:function")
+
+
 def checked_options(
     name: str, options: Mapping[str, float], setting: str = "optimizer_options"
 ) -> dict[str, float]:

@@ -3,14 +3,16 @@
 # ruff: noqa: F401
 from rlkit.networks.backend import keras, require_usable_tensorflow
 from rlkit.networks.encoding.card_layer import CardLayers
-from rlkit.networks.encoding.factory import EncoderFactory, encoder_name
-from rlkit.networks.encoding.observation_encoder import with_saved_weights
+from rlkit.networks.encoding.factory import EncoderFactory, ModelFactory, model_name, suits_xla
+from rlkit.networks.encoding.frozen_encoder import architecture_of, with_saved_weights
+from rlkit.networks.encoding.model_ports import Ports
 from rlkit.networks.encoding.saved_encoders import builder_for
 from rlkit.networks.internals.freeing import free_dropped_traces
 from rlkit.networks.models.choices import Choices, one_hot_actions
 from rlkit.networks.models.conditioned_network import ConditionedNetwork
 from rlkit.networks.models.distributions import ActionDistribution
 from rlkit.networks.models.network import Architecture, Network, observed, require_finite_weights
+from rlkit.networks.models.own_network import OwnNetwork
 from rlkit.networks.models.stochastic_actor import StochasticActor
 from rlkit.networks.models.weight_transfer import copy_weights
 from rlkit.networks.tensor_ops import tensor_ops

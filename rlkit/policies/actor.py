@@ -69,6 +69,14 @@ class Actor(abc.ABC):
     def row_by_row(self) -> Self:
         return self  # In a form whose bits for a row do not depend on the other rows.
 
+    def fitted_to(self, spec: EnvSpec) -> Self:
+        """The same actor on spaces that differ in their rows, or in what only critics see."""
+        if spec.observations.tree.sizes != self.spec.observations.tree.sizes:
+            raise Error(
+                f"{type(self).__name__} takes only the numbers of rows that it was made for."
+            )
+        return self
+
     def distribution(self, records: Array, state: Array, allowed: Array | None) -> Distribution:
         raise Error(f"{type(self).__name__} gives actions, but no probabilities.")
 

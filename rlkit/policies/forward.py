@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.core.array_ops import Ops
+from rlkit.policies import entities
 
 
 def gru(ops: Ops, projected: Any, recurrent: Any, state: Any) -> Any:
@@ -71,18 +72,47 @@ def forward(
     actions: Any = None,
     apply_layers: Callable[..., Any] = dense_layers,
 ) -> tuple[Any, Any]:
-    """An optional encoder, hidden layers, an optional recurrent layer, and a head.
+    """An optional encoder and tables, hidden layers, an optional recurrent layer, and a head.
 
     The head sees the last hidden layer beside the recurrent layer's output. `recur` maps the former
     to a hidden state for each row. Returns the outputs and those states, which are None without a
     recurrent layer.
     """
-    x = features(ops, network, vector, pixels)
+    if (inputs := network.inputs_read) is None:
+        return forward_parts(ops, network, vector, pixels, (), recur, actions, apply_layers)[::2]
+    tables = [entities.PackedRows(ops, table) for table in inputs.tables_in(ops, vector)]
+    vector, pixels = inputs.plain(ops, vector, pixels)
+    head, scores, states = forward_parts(
+        ops, network, vector, pixels, tables, recur, actions, apply_layers
+    )
+    return inputs.with_scores(ops, head, scores) if scores else head, states
+
+
+def forward_parts(
+    ops: Ops,
+    network: Any,
+    vector: Any,
+    pixels: Any,
+    tables: Sequence[entities.Rows],
+    recur: Any = None,
+    actions: Any = None,
+    apply_layers: Callable[..., Any] = dense_layers,
+) -> tuple[Any, list[Any], Any]:
+    """`forward` on inputs that are taken apart. It also returns the scores of each pick's rows."""
+    x, inputs, picks_rows = features(ops, network, vector, pixels), network.inputs_read, False
+    if tables:
+        embedded, pooled = entities.embed(ops, network.row_layers, inputs, tables, x)
+        x, picks_rows = ops.concat([x, *pooled]), "pick_0_score" in network.row_layers
+        if network.takes_picks:
+            actions = entities.picked(ops, inputs, tables, embedded, actions)
     if actions is not None:
         x = ops.concat([x, actions])
-    if network.recurrent is None:
-        return apply_layers(ops, network, network.dense_layers, x), None
-    x = apply_layers(ops, network, network.hidden, x)
-    states = recur(x)
-    x = ops.concat([x, states[:, : network.recurrent.size]])
-    return apply_layers(ops, network, (network.head,), x), states
+    if network.recurrent is None and not picks_rows:
+        return apply_layers(ops, network, network.dense_layers, x), [], None
+    x, states, scores = apply_layers(ops, network, network.hidden, x), None, []
+    if network.recurrent is not None:
+        states = recur(x)
+        x = ops.concat([x, states[:, : network.recurrent.size]])
+    if picks_rows:
+        scores = entities.scores(ops, network.row_layers, inputs, tables, embedded, x)
+    return apply_layers(ops, network, (network.head,), x), scores, states

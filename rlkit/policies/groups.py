@@ -142,6 +142,11 @@ class GroupEpisode:
 
 
 def actor_for(group: Group, actor: Actor) -> Actor:
+    """`part_for`, with room for the group's tables."""
+    return part_for(group, actor).fitted_to(group.spec)
+
+
+def part_for(group: Group, actor: Actor) -> Actor:
     """The part of an actor that plays this group. One for a single agent plays all."""
     if not isinstance(actor, JointActor):
         return actor

@@ -42,6 +42,15 @@ class NetworkActor(Actor):
     def row_by_row(self) -> Self:
         return dataclasses.replace(self, network=self.network.row_by_row())
 
+    def fitted_to(self, spec: EnvSpec) -> Self:
+        mine, theirs = self.spec.observations, spec.observations
+        if [(x.path, x.shape) for x in mine.tree.leaves] == [
+            (x.path, x.shape) for x in theirs.tree.leaves
+        ]:
+            return self
+        scaling, network = self.scaling.moved(mine, theirs), self.network.fitted_to(spec)
+        return dataclasses.replace(self, spec=spec, scaling=scaling, network=network)
+
     def choose(
         self, records: Array, state: Array, noise: Array | None = None, allowed: Array | None = None
     ) -> tuple[Array, Array]:
@@ -75,13 +84,11 @@ class NetworkActor(Actor):
 
     def legal(self, records: Array, allowed: Array | None) -> Array | None:
         spec = self.spec
+        if allowed is None and spec.mask_source and "legal" not in (records.dtype.names or ()):
+            place, name = spec.mask_source
+            where = f"info[{name!r}]" if place == "info" else f"the env's {name}()"
+            raise ConfigError(f"This policy was trained with masks from {where}. Pass it as mask=.")
         if (legal := spec.legal(records)) is None:
-            if allowed is None and spec.mask_source:
-                place, name = spec.mask_source
-                where = f"info[{name!r}]" if place == "info" else f"the env's {name}()"
-                raise ConfigError(
-                    f"This policy was trained with masks from {where}. Pass it as mask=."
-                )
             return allowed
         if allowed is not None:
             legal = legal & allowed

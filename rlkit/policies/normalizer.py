@@ -7,9 +7,11 @@ import numpy as np
 
 from rlkit.core.aliases import Array, State
 from rlkit.core.array_ops import NUMPY, Ops
+from rlkit.spaces import ObservationLayout
 from rlkit.storage.documents import copy_into
 
 _LIMIT = 10.0  # In standard deviations.
+_INHERITED_SAMPLES = 100_000
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -40,9 +42,13 @@ class Moments:
         self.count = total
 
     def inverse_std(self) -> Array:
-        """1 / standard deviation, and 1 for a column that has varied by rounding at most."""
+        """It is 1 for a constant column."""
+        return 1 / np.where((std := self.std()) > 0, std, 1.0)
+
+    def std(self) -> Array:
+        """It is 0 for a column that has varied by rounding at most."""
         std = np.sqrt(self._squared_deviations / max(self.count, 1))
-        return 1 / np.where(std > 1e-11 * np.abs(self.mean) + 1e-12, std, 1.0)
+        return std * (std > 1e-11 * np.abs(self.mean) + 1e-12)
 
     def get_state(self) -> State:
         return {"count": self.count, "mean": self.mean, "deviations": self._squared_deviations}
@@ -77,6 +83,18 @@ class Scaling:
     def describe(self) -> State:
         return {"mean": self.mean, "scale": self.scale, "limit": self.limit}
 
+    def moved(self, old: ObservationLayout, new: ObservationLayout) -> "Scaling":
+        """For a layout with other numbers of rows. A leaf that `old` lacks is left as it is."""
+        arrays = np.outer([0, 1, np.inf], np.ones(new.vector_width))
+        places = {leaf.path: (leaf, at) for leaf, at in old.placed_leaves() if not leaf.is_image}
+        for leaf, columns in new.placed_leaves():
+            if leaf.path in places and leaf.size:
+                twin, at = places[leaf.path]
+                rows = (twin.shape[0], leaf.shape[0]) if leaf.axis else (1, 1)
+                own = np.array([self.mean[at], self.scale[at], self.limit[at]])
+                arrays[:, columns] = np.tile(own[:, : own.shape[1] // rows[0]], rows[1])
+        return Scaling(*arrays)
+
 
 class Normalizer(Moments):
     """Statistics of observation vectors, applied only to the `columns` that are flagged."""
@@ -105,8 +123,21 @@ class Normalizer(Moments):
             limit=np.where(self._columns, _LIMIT, np.inf),
         )
 
+    def blank(self) -> "Normalizer":
+        """One like it that has seen nothing, to `merge` later."""
+        return Normalizer(self._columns)
+
+    def adopt(self, scaling: Scaling) -> None:
+        """Takes over a trained policy's scaling, with the weight of many samples."""
+        deviations = _INHERITED_SAMPLES / np.square(scaling.scale)
+        self.set_state(
+            {"count": _INHERITED_SAMPLES, "mean": scaling.mean, "deviations": deviations}
+        )
+
     def get_state(self) -> State:
-        return super().get_state() | ({} if self._nonzeros is None else {"nonzeros": self._nonzeros})
+        return super().get_state() | (
+            {} if self._nonzeros is None else {"nonzeros": self._nonzeros}
+        )
 
     def set_state(self, state: State) -> None:
         super().set_state(state)

@@ -1,7 +1,8 @@
 """A snapshot of a built-in network's weights, which runs in NumPy."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from rlkit.core.aliases import Array, State
 from rlkit.core.array_ops import ACTIVATIONS, NUMPY, Ops
 from rlkit.policies.forward import CELLS, dense_layers, forward
+from rlkit.spaces import EnvSpec
+from rlkit.spaces.network_inputs import NetworkInputs
 
 __all__ = ["ACTIVATIONS", "Dense", "Encoder", "NumpyNetwork", "Recurrent"]
 
@@ -46,6 +49,9 @@ class Recurrent:
     def size(self) -> int:
         return self.from_state.kernel.shape[-2]
 
+    def step(self, ops: Ops, state: Any, x: Any) -> Any:
+        return self.advance(ops, ops.dense(self.from_input, x), state)
+
     def advance(self, ops: Ops, projected: Any, state: Any) -> Any:
         """Returns the next hidden state, given the product of the inputs with `from_input`."""
         recurrent = ops.dense(self.from_state, state[:, : self.size])
@@ -63,6 +69,9 @@ class NumpyNetwork:
     recurrent: Recurrent | None = None
     encoder: Encoder | None = None
     pixel_scale: Array | None = None
+    inputs_read: NetworkInputs | None = None  # If it does not read the records as they are.
+    row_layers: Mapping[str, Dense] = dataclasses.field(default_factory=dict)
+    takes_picks: bool = False  # Whether its further inputs are actions that pick rows.
     dense_layers: tuple[Dense, ...] = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -73,6 +82,11 @@ class NumpyNetwork:
         layer = self.recurrent
         return 0 if layer is None else layer.size * CELLS[layer.kind].state_parts
 
+    @property
+    def output_width(self) -> int:
+        """For a network that picks no rows."""
+        return self.head.bias.shape[-1]
+
     def __call__(
         self, vector: Any, pixels: Any, state: Any, ops: Ops = NUMPY, more: Any = None
     ) -> tuple[Any, Any]:
@@ -82,11 +96,11 @@ class NumpyNetwork:
         """
         if (layer := self.recurrent) is None:
             return forward(ops, self, vector, pixels, None, more)[0], state
+        return forward(ops, self, vector, pixels, functools.partial(layer.step, ops, state), more)
 
-        def recur(x: Any) -> Any:
-            return layer.advance(ops, ops.dense(layer.from_input, x), state)
-
-        return forward(ops, self, vector, pixels, recur, more)
+    def fitted_to(self, spec: EnvSpec) -> Self:
+        """The same weights, for a policy on spaces that differ in their numbers of rows."""
+        return dataclasses.replace(self, inputs_read=spec.network_inputs())
 
     def unroll(
         self, vector: Array, pixels: Array, state: Array, ended: Array, more: Array | None = None
@@ -121,25 +135,54 @@ class NumpyNetwork:
         """Returns a network with `change` applied to each `Dense`."""
         if layer := self.recurrent:
             layer = Recurrent(layer.kind, change(layer.from_input), change(layer.from_state))
-        hidden = tuple(map(change, self.hidden))
-        return dataclasses.replace(self, hidden=hidden, head=change(self.head), recurrent=layer)
+        hidden, head = tuple(map(change, self.hidden)), change(self.head)
+        rows = {name: change(own) for name, own in self.row_layers.items()}
+        return dataclasses.replace(self, hidden=hidden, head=head, recurrent=layer, row_layers=rows)
 
-    def shifted(self, offsets: Array, shift_biases: bool) -> Self:
+    def with_log_std(self, log_std: Dense) -> Self:
+        """Its outputs are then the means and logits, and after them the log standard deviations."""
+        parts = zip(vars(self.head).values(), vars(log_std).values(), strict=True)
+        head = Dense(*(np.concatenate(pair, axis=-1) for pair in parts))
+        return dataclasses.replace(self, head=head, squash=False)
+
+    def without_log_std(self, boxes: int) -> tuple[Self, Dense]:
+        """Undoes `with_log_std`."""
+        first = len(self.head.bias) - boxes
+        kernels, biases = (np.split(x, [first], axis=-1) for x in vars(self.head).values())
+        means, log_std = map(Dense, map(np.ascontiguousarray, kernels), biases)
+        return dataclasses.replace(self, head=means), log_std
+
+    def weight_count(self, with_biases: bool) -> int:
+        """Of those that `shifted` moves."""
+        layers = *self.dense_layers, *self.row_layers.values()
+        return sum(x.kernel.size + with_biases * x.bias.size for x in layers)
+
+    def shifted(self, offsets: Array, shift_biases: bool) -> "NumpyNetwork":
         """Returns a network whose row i has its dense layers' weights moved by `offsets[i]`.
 
         The offsets are flat, in the order of the layers: a kernel, then its bias.
         """
         layers = []
-        for layer in self.dense_layers:
+        for layer in (*self.dense_layers, *self.row_layers.values()):
             kernels, offsets = offsets[:, : layer.kernel.size], offsets[:, layer.kernel.size :]
             bias = layer.bias
             if shift_biases:
                 bias, offsets = bias + offsets[:, : bias.size], offsets[:, bias.size :]
             layers.append(Dense(layer.kernel + kernels.reshape(-1, *layer.kernel.shape), bias))
-        return dataclasses.replace(self, hidden=tuple(layers[:-1]), head=layers[-1])
+        count = len(self.hidden)
+        rows = dict(zip(self.row_layers, layers[count + 1 :], strict=True))
+        moved = dataclasses.replace(
+            self, hidden=tuple(layers[:count]), head=layers[count], row_layers=rows
+        )
+        if not rows:
+            return moved
+        # A table's rows are no longer those of the members, so each member plays by itself.
+        each = (functools.partial(_of_member, index) for index in range(len(offsets)))
+        return Members.of(self, [*map(moved.with_layers, each)])
 
     def describe(self) -> State:
-        return {
+        rows = {name: vars(layer) for name, layer in self.row_layers.items()}
+        return ({"row_layers": rows} if rows else {}) | {
             "encoder": self.encoder and self.encoder.describe(),
             "pixel_scale": self.pixel_scale,
             "hidden": [vars(layer) for layer in self.hidden],
@@ -162,7 +205,29 @@ class NumpyNetwork:
             recurrent=layer,
             encoder=encoder,
             pixel_scale=description["pixel_scale"],
+            row_layers={n: Dense(**x) for n, x in description.get("row_layers", {}).items()},
         )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Members(NumpyNetwork):
+    """Gives each row of a batch to a network of its own."""
+
+    members: Sequence[NumpyNetwork] = ()
+
+    @classmethod
+    def of(cls, first: NumpyNetwork, members: Sequence[NumpyNetwork]) -> Self:
+        return cls((), first.head, first.activation, members=members)
+
+    def __call__(
+        self, vector: Any, pixels: Any, state: Any, ops: Ops = NUMPY, more: Any = None
+    ) -> tuple[Any, Any]:
+        rows = zip(self.members, vector[:, None], pixels[:, None], strict=True)
+        return np.concatenate([member(x, image, state)[0] for member, x, image in rows]), state
+
+
+def _of_member(index: int, layer: Dense) -> Dense:
+    return Dense(layer.kernel[index], layer.bias[index] if layer.bias.ndim > 1 else layer.bias)
 
 
 def _in_blocks(ops: Ops, network: NumpyNetwork, layers: Sequence[Dense], x: Array) -> Array:

@@ -1,5 +1,6 @@
 """The policy that users hold: raw observations in, members of the action space out."""
 
+import pkgutil
 from typing import Any, Self
 
 import numpy as np
@@ -8,13 +9,18 @@ from rlkit.core.aliases import Array, PathLike, State
 from rlkit.core.errors import ConfigError, Error, brief
 from rlkit.policies.actor import Actor, kind_of
 from rlkit.policies.distribution import Distribution
+from rlkit.policies.model_network import saved_network
 from rlkit.policies.network_actor import NetworkActor
 from rlkit.policies.normalizer import Scaling
-from rlkit.policies.numpy_network import Dense, Encoder, NumpyNetwork
+from rlkit.policies.numpy_network import Dense, Encoder
 from rlkit.policies.shortcut import Shortcut
-from rlkit.policies.squashed import SquashedActor, with_log_std
+from rlkit.policies.squashed import SquashedActor
 from rlkit.spaces import EnvSpec
+from rlkit.spaces.ragged import MAX_EDGES, MAX_ROWS
 from rlkit.storage import documents
+
+KERAS_MODEL_OF = "rlkit.export.keras_model:keras_model_of"  # It imports TensorFlow.
+_MOST_SIZES = 64  # Of tables, whose layouts a policy keeps.
 
 
 class Policy:
@@ -35,6 +41,7 @@ class Policy:
         self.actor, self._shortcut = actor, Shortcut(actor)
         self._is_recurrent = actor.state_width > 0
         self._no_state = np.zeros((1, 0), np.float32)
+        self._sizes, self._resized = actor.spec.observations.tree.sizes, dict[Any, Policy]()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.actor,)
@@ -132,8 +139,9 @@ class Policy:
         Example:
             actions, state = policy.step(observations, state)
         """
-        spec = self.actor.spec
-        records = spec.observations.pack(spec.observations.unbatch(observations))
+        listed = self._shortcut.observations.unbatch(observations)
+        policy = self._sized_for(listed)
+        spec, records = policy.actor.spec, policy._shortcut.observations.pack(listed)
         shape = (len(records), self.actor.state_width)
         if state is None and not self.recurrent:
             state = self.initial_state(len(records))
@@ -143,7 +151,7 @@ class Policy:
                 f"Start from policy.initial_state({len(records)})."
             )
         allowed = None if mask is None else spec.given_mask.legal_rows(mask, len(records))
-        actions, state = self._choose(records, np.asarray(state, np.float32), rng, allowed)
+        actions, state = policy._choose(records, np.asarray(state, np.float32), rng, allowed)
         return spec.actions.decode_batch(actions), state
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
@@ -158,6 +166,17 @@ class Policy:
         """
         documents.save_policy(folder, self.describe(), overwrite)
 
+    def to_keras(self) -> Any:
+        """Returns a Keras model from batches of observations to their most likely actions.
+
+        Both are nested like their spaces, and scaling, masks and clipping are inside. With the
+        built-in networks it has only Keras's own layers, so its `.keras` file loads without rlkit.
+
+        Example:
+            policy.to_keras().save("policy.keras")
+        """
+        return pkgutil.resolve_name(KERAS_MODEL_OF)(self)
+
     def describe(self) -> State:
         content, actor = {"plays": self.plays} | self.actor.spec.describe(), self.actor
         if type(actor) in (NetworkActor, SquashedActor):
@@ -167,7 +186,7 @@ class Policy:
     @classmethod
     def from_description(cls, content: State, encoder: Encoder | None) -> Self:
         spec, scaling = EnvSpec.from_description(content), Scaling(**content["scaling"])
-        network = NumpyNetwork.from_description(content["network"], encoder)
+        network = saved_network(content["network"], encoder).fitted_to(spec)
         # One pass finds arrays that do not fit each other, which would otherwise fail in service.
         if scaling.mean.shape != (spec.observations.vector_width,):
             raise ValueError("its statistics do not fit its observation space")
@@ -179,18 +198,38 @@ class Policy:
         if outputs.shape != (1, spec.actions.output_width):
             raise ValueError("its network does not fit its action space")
         if "log_std" in content:
-            whole = with_log_std(network, Dense(**content["log_std"]))
+            whole = network.with_log_std(Dense(**content["log_std"]))
             return cls(SquashedActor.of(spec, scaling, whole, network.squash))
         return cls(NetworkActor(spec, scaling, network, content["std"], "is_cloned" in content))
 
     def _act(
         self, observation: Any, state: Array, rng: np.random.Generator | None, mask: Any
     ) -> tuple[Any, Array]:
+        if self._sizes and (policy := self._sized_for([observation])) is not self:
+            return policy._act(observation, state, rng, mask)
         if rng is None and mask is None and (action := self._shortcut.act(observation)) is not None:
             return action, state
         allowed = None if mask is None else self.actor.spec.given_mask.legal(mask)[None]
         actions, state = self._choose(self._shortcut.pack(observation), state, rng, allowed)
         return self._shortcut.decoder.decode(actions)[0], state
+
+    def _sized_for(self, observations: list[Any]) -> "Policy":
+        """A policy with room for these. A padded table keeps its size, and the others double."""
+        tree, sizes = self._shortcut.observations.tree, dict(self._sizes)
+        for own in map(tree.sizes_in, observations if sizes else ()):
+            for axis, count in own.items():
+                if axis[0] not in tree.ragged_tables:
+                    sizes[axis] = count or sizes[axis]
+                elif count > sizes[axis]:
+                    limit = MAX_EDGES if axis[1] else MAX_ROWS
+                    sizes[axis] = count if count > limit else 1 << (count - 1).bit_length()
+        if sizes == self._sizes:
+            return self
+        if (key := tuple(sizes.values())) not in self._resized:
+            if len(self._resized) >= _MOST_SIZES:
+                self._resized.clear()
+            self._resized[key] = Policy(self.actor.fitted_to(self.actor.spec.resized(sizes)))
+        return self._resized[key]
 
     def _choose(
         self, records: Array, state: Array, rng: np.random.Generator | None, allowed: Array | None
@@ -236,9 +275,9 @@ class Episode:
         return self._distribution(observation, mask).log_probability(action)
 
     def _distribution(self, observation: Any, mask: Any) -> Distribution:
-        actor = self._policy.actor
-        allowed = None if mask is None else actor.spec.given_mask.legal(mask)[None]
-        return actor.distribution(actor.spec.observations.pack([observation]), self._state, allowed)
+        policy = self._policy._sized_for([observation])
+        allowed = None if mask is None else policy.actor.spec.given_mask.legal(mask)[None]
+        return policy.actor.distribution(policy._shortcut.pack(observation), self._state, allowed)
 
 
 def _needs_episode(method: str) -> Error:

@@ -11,6 +11,7 @@ from rlkit.core.numerics import FEW, all_finite
 from rlkit.policies.actor import Actor
 from rlkit.policies.forward import dense_layers
 from rlkit.policies.network_actor import NetworkActor
+from rlkit.spaces import ObservationLayout
 from rlkit.spaces.actions import ActionLayout, BoxDecoder
 
 ENABLED = True  # If False, policies made afterwards treat one observation as a batch.
@@ -23,7 +24,9 @@ class Shortcut:
 
     def __init__(self, actor: Actor) -> None:
         spec, self._actor = actor.spec, actor
-        self._observations, self._actions = spec.observations, spec.actions
+        self.observations, self._actions = spec.observations, spec.actions
+        if spec.has_hidden:  # Those who act need not have it.
+            self.observations = ObservationLayout(spec.observations.tree.lenient())
         self._form = None  # The shape and dtype of an observation that is a record as it stands.
         if ENABLED and spec.observations.plain_form:
             self._form = spec.observations.plain_form[0], spec.observations.record["vector"].base
@@ -33,7 +36,7 @@ class Shortcut:
             self._unsquashed = dataclasses.replace(network, squash=False)
             self._layers, self._squash = network.dense_layers, network.squash
             self._is_simple = not any(
-                (network.recurrent, network.encoder, spec.mask, spec.mask_source)
+                (network.recurrent, network.encoder, spec.mask, spec.mask_source, spec.has_tables)
             )
 
     def act(self, observation: Any) -> Any:
@@ -58,9 +61,9 @@ class Shortcut:
         """`ObservationLayout.pack` for one observation. For a plain Box, it copies nothing."""
         is_plain = type(observation) is np.ndarray and observation.flags.c_contiguous
         if is_plain and (observation.shape, observation.dtype) == self._form:
-            self._observations.check_finite(observation)
-            return np.frombuffer(observation, self._observations.record)
-        return self._observations.pack([observation])
+            self.observations.check_finite(observation)
+            return np.frombuffer(observation, self.observations.record)
+        return self.observations.pack([observation])
 
     def _outputs(self, vector: Array) -> Array | None:
         x = dense_layers(NUMPY, self._unsquashed, self._layers, self._scale(vector))

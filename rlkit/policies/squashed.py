@@ -19,13 +19,6 @@ LARGEST_ACTION = 0.999  # At the mean, of a network that is not squashed.
 _INSIDE = 1 - 1e-7  # float32 rounds a tanh beyond this to 1.
 
 
-def with_log_std(network: NumpyNetwork, log_std: Dense) -> NumpyNetwork:
-    """Returns a network whose outputs are the means and logits, and then the log standard deviations."""
-    parts = zip(vars(network.head).values(), vars(log_std).values(), strict=True)
-    head = Dense(*(np.concatenate(pair, axis=-1) for pair in parts))
-    return dataclasses.replace(network, head=head, squash=False)
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class SquashedActor(NetworkActor):
     """`network` gives the action at the mean, as a deterministic one. `log_std` is a second head."""
@@ -34,16 +27,13 @@ class SquashedActor(NetworkActor):
 
     @classmethod
     def of(cls, spec: EnvSpec, scaling: Scaling, network: NumpyNetwork, squash: bool) -> Self:
-        """Undoes `with_log_std`. Without `squash`, the first outputs are actions and not means."""
-        first = spec.actions.output_width
-        kernels, biases = (np.split(x, [first], axis=-1) for x in vars(network.head).values())
-        means, log_std = map(Dense, map(np.ascontiguousarray, kernels), biases)
-        network = dataclasses.replace(network, head=means, squash=squash)
-        return cls(spec, scaling, network, log_std=log_std)
+        """`network` also gives the log standard deviations. Without `squash`, its means are actions."""
+        network, log_std = network.without_log_std(spec.actions.box_width)
+        return cls(spec, scaling, dataclasses.replace(network, squash=squash), log_std=log_std)
 
     @functools.cached_property
     def _gaussian(self) -> NetworkActor:
-        return NetworkActor(self.spec, self.scaling, with_log_std(self.network, self.log_std))
+        return NetworkActor(self.spec, self.scaling, self.network.with_log_std(self.log_std))
 
     def noise(self, rng: np.random.Generator, rows: int) -> Array:
         layout = self.spec.actions

@@ -37,7 +37,7 @@ def opened(given: Any, spec: EnvSpec) -> Demonstrations:
             f"or its folder, or an off-policy run's folder, not {brief(given)}. {FORM}"
         )
     if hasattr(given, "action_space"):
-        EnvSpec.of(given).check_same(spec, "The data set")
+        EnvSpec.of(given).resized(spec.observations.tree.sizes).check_same(spec, "The data set")
     if hasattr(given, "iterate_episodes"):
         given = minari_sets.Episodes(given)
     data = packed_episodes(list(given) if isinstance(given, Iterator) else given, spec)

@@ -11,6 +11,7 @@ from rlkit.core.errors import ConfigError, StorageError
 from rlkit.core.trust import Holder
 from rlkit.policies.actor import actor_class_of
 from rlkit.policies.groups import GroupPolicies
+from rlkit.policies.model_network import is_whole_model
 from rlkit.policies.policy import Policy
 from rlkit.policies.strategies.cards import CARDS_SOURCE
 from rlkit.policies.strategies.game_inputs import Canonical, GameInputs, saved_function
@@ -61,21 +62,24 @@ def load_policy(
     *,
     trust: bool = False,
     encoder: Callable[..., Any] | None = None,
+    actor: Callable[..., Any] | None = None,
+    critic: Callable[..., Any] | None = None,
     canonical: Callable[..., Any] | None = None,
 ) -> Any:
     """Opens a saved policy: a `Policy` or `GroupPolicies` for an env, or a `Strategy` for a game.
 
     Args:
         folder: A run folder, or one that `policy.save` or `agent.save` wrote.
-        trust: Lets the file name code to import and run, for an encoder of custom layers, or a
+        trust: Lets the file name code to import and run, for a model of custom layers, or a
             game's `canonical_tensor`.
-        encoder: That encoder's function, in place of `trust`. Stock Keras layers need neither.
+        encoder, actor, critic: That model's function, in place of `trust`. Stock Keras layers need
+            neither. Only DQN's policy holds a critic.
         canonical: That `canonical_tensor`, in place of `trust`.
 
     Example:
         action = rlkit.load_policy("runs/a").act(observation)
     """
-    path = find_document(Path(folder), "policy")
+    path, encoder = find_document(Path(folder), "policy"), actor or encoder or critic
     return policy_from(
         documents.read_document(path, "policy"), Holder(path, trust), encoder, canonical
     )
@@ -125,7 +129,9 @@ def saved_encoder(content: State) -> tuple[State, ObservationLayout] | None:
         return None
     if "input_scale" in content:
         return description, ObservationLayout.of_vector(len(content["input_scale"]))
-    return description, EnvSpec.from_description(content).observations
+    spec = EnvSpec.from_description(content)
+    read = spec.network_inputs(keeps_tables=is_whole_model(description))
+    return description, (read and read.layout) or spec.observations
 
 
 def _rebuilder(
@@ -136,14 +142,15 @@ def _rebuilder(
 ) -> Rebuild:
     if importlib.util.find_spec("tensorflow") is None:
         raise StorageError(
-            f"The policy in {holder.where} has a Keras encoder, which needs TensorFlow. Install "
+            f"The policy in {holder.where} has a Keras model, which needs TensorFlow. Install "
             "that, or serve a file from `rlkit export`."
         )
 
-    from rlkit.networks.encoding.observation_encoder import with_saved_weights
+    from rlkit.networks.encoding.frozen_encoder import with_saved_weights
     from rlkit.networks.encoding.saved_encoders import builder_for, load_encoder
 
-    builder = builder or builder_for(description, layout, trust=holder.trust)
+    role = description["ports"]["role"] if is_whole_model(description) else "encoder"
+    builder = builder or builder_for(description, layout, trust=holder.trust, role=role)
     first = load_encoder(description, layout, builder)
     return lambda other: first if other is description else with_saved_weights(first.encoder, other)
 

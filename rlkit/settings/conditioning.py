@@ -47,8 +47,8 @@ def defaults_for(config: Any, widths: Widths, episode_limit: int, **if_plain: An
 
 
 def _is_conditioned(config: Any, widths: Widths) -> bool:
-    """Each critic would encode twice as many images, which is most of an update's time."""
+    """Each critic would encode twice as many images, which is most of an update's time. So with tables."""
     if "conditioned_critic" in sources_of(config) or not config.conditioned_critic:
         return bool(config.conditioned_critic)
     is_linear = not config.value_for("critic", "hidden_sizes")
-    return not (widths.pixels or is_linear or config.against_conditioning())
+    return not (widths.pixels or widths.tables or is_linear or config.against_conditioning())

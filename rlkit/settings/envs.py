@@ -4,8 +4,10 @@ from typing import Any
 
 from rlkit.config.fields import Settings, setting
 from rlkit.settings.common import MAX_COUNT
+from rlkit.spaces.entities import parse_picks
 from rlkit.spaces.images import IMAGES_HELP, parse_images
 from rlkit.spaces.masks import BINARY_MASKS
+from rlkit.spaces.ragged import MAX_EDGES, MAX_ROWS
 
 MASK_PLACES = ("observation", "info", "method")
 
@@ -21,6 +23,46 @@ class EnvSettings(metaclass=Settings):
         fixed=True,
     )
     images: str = setting("auto", IMAGES_HELP, parse=parse_images, fixed=True)
+    critic_only: tuple[str, ...] = setting(
+        (),
+        "Keys of the observation that only critics see. The policy acts without them.",
+        fixed=True,
+    )
+    entities: dict[str, Any] | None = setting(
+        None,
+        'Padded tables in the observation, each with the key that flags its real rows, as in {"jobs": '
+        '"mask"}. The network treats all rows alike. A Sequence or a Graph needs no entry.',
+        fixed=True,
+    )
+    picks: str = setting(
+        "auto",
+        "The table, Sequence or Graph whose rows a Discrete action picks: its key, none, or pairs such "
+        "as job=jobs,tool=tools. auto compares their lengths.",
+        parse=parse_picks,
+        fixed=True,
+    )
+    max_rows: int | None = setting(
+        None,
+        "The most rows of a Sequence or a Graph in training, unless an action picks among them. By "
+        "default, at least twice the most that some resets show.",
+        at_least=1,
+        at_most=MAX_ROWS,
+        fixed=True,
+    )
+    max_edges: int | None = setting(
+        None,
+        "The most edges of a Graph in training. By default, at least twice the most that some resets "
+        "show, and 8 for each row.",
+        at_least=1,
+        at_most=MAX_EDGES,
+        fixed=True,
+    )
+    row_size: int = setting(
+        32, "Units of the layers that read each row of a table or a graph.", at_least=1, fixed=True
+    )
+    message_rounds: int = setting(
+        2, "Rounds of messages along a Graph's edges.", at_least=1, at_most=100, fixed=True
+    )
 
 
 class SteppingSettings(metaclass=Settings):

@@ -5,7 +5,7 @@ from typing import Any
 from rlkit.config.fields import Settings, setting
 from rlkit.config.schedules import Schedule
 from rlkit.core.array_ops import ACTIVATIONS
-from rlkit.networks.options import check_encoder_name
+from rlkit.networks.options import UNNAMED_ENCODER, check_encoder_name, check_model_name
 from rlkit.policies.forward import CELLS
 
 
@@ -46,6 +46,21 @@ class InputSettings(metaclass=Settings):
         fixed=True,
         needs="normalize_observations",
     )
+
+
+def _own_model(role: str) -> Any:
+    text = (
+        f"package.module:function names a function that builds your own Keras model as the {role}."
+    )
+    return setting(None, text, parse=check_model_name, fixed=True)
+
+
+class OwnActor(metaclass=Settings):
+    actor: str | None = _own_model("actor")
+
+
+class OwnCritic(metaclass=Settings):
+    critic: str | None = _own_model("critic")
 
 
 class RecurrentSettings(metaclass=Settings):
@@ -89,3 +104,17 @@ class GameInputSettings(metaclass=Settings):
 
 def encoder_of(config: object) -> str:
     return config.encoder if isinstance(config, InputSettings | GameInputSettings) else "flat"
+
+
+def users_models(config: object) -> dict[str, str]:
+    """The names of the user's functions that build Keras models, by their arguments."""
+    names = {"encoder": encoder_of(config)}
+    names |= {"actor": config.actor or ""} if isinstance(config, OwnActor) else {}
+    names |= {"critic": config.critic or ""} if isinstance(config, OwnCritic) else {}
+    return {role: name for role, name in names.items() if ":" in name or name == UNNAMED_ENCODER}
+
+
+def policy_role(config: object) -> str:
+    """The argument that gives any Keras model in this config's policy. DQN acts by its critic."""
+    role = "actor" if isinstance(config, OwnActor) else "critic"
+    return role if role in users_models(config) else "encoder"

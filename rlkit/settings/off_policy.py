@@ -11,7 +11,7 @@ from rlkit.networks.options import OPTIMIZERS, checked_options
 from rlkit.settings import common
 from rlkit.settings.common import for_role, group_in
 from rlkit.settings.envs import EnvSettings, SteppingSettings
-from rlkit.settings.networks import InputSettings, NetworkSettings
+from rlkit.settings.networks import InputSettings, NetworkSettings, OwnActor, OwnCritic
 
 Options = dict[str, float] | None
 
@@ -176,6 +176,7 @@ class ActorCriticSettings(metaclass=Settings):
     def against_conditioning(self) -> str | None:
         """Names a setting that needs plain critics."""
         causes = {
+            "critic": group_in(self, OwnCritic).critic,
             "normalize_critic": self.normalize_critic,
             "critic_bias_init": self.critic_bias_init,
             "normalize_rewards=False": not group_in(self, ReplaySettings).normalize_rewards,
@@ -190,6 +191,8 @@ class OffPolicyConfig(
     SteppingSettings,
     NetworkSettings,
     InputSettings,
+    OwnActor,
+    OwnCritic,
     Config,
 ):
     """The settings that `Replay` and `OffPolicyLearner` read. Subclass it to add your own."""

@@ -9,7 +9,13 @@ from rlkit.core.machine import Widths
 from rlkit.settings import common
 from rlkit.settings.common import for_role, group_in, like
 from rlkit.settings.envs import EnvSettings, GroupSettings, MaskSettings, SteppingSettings
-from rlkit.settings.networks import InputSettings, NetworkSettings, RecurrentSettings
+from rlkit.settings.networks import (
+    InputSettings,
+    NetworkSettings,
+    OwnActor,
+    OwnCritic,
+    RecurrentSettings,
+)
 
 
 class ActorSettings(metaclass=Settings):
@@ -43,6 +49,8 @@ class OnPolicyConfig(
     InputSettings,
     RecurrentSettings,
     ActorSettings,
+    OwnActor,
+    OwnCritic,
     Config,
 ):
     """The settings that `Rollouts` and `OnPolicyLearner` read. Subclass it to add your own."""

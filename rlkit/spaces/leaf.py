@@ -1,6 +1,7 @@
 """One array of a space, and how networks take it."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -13,6 +14,7 @@ from rlkit.core.errors import SpaceError, brief
 Key: TypeAlias = str | int
 Kind: TypeAlias = Literal["Box", "Discrete", "MultiDiscrete", "MultiBinary"]
 Content: TypeAlias = Literal["vector", "pixels", "planes", "codes"]
+Part: TypeAlias = Literal["rows", "mask", "edges", "edge_mask", "edge_links"]
 
 # Envs often write "no bound" as the largest float32.
 _HUGE = 1e30
@@ -22,16 +24,27 @@ _HUGE = 1e30
 class Treatment:
     """How networks take a leaf. An image's width is the axis after its height.
 
-    `pixels` are downsampled, `planes` keep their resolution, and `codes` are categories.
+    `pixels` are downsampled, `planes` keep their resolution, and `codes` are categories. A leaf of
+    a `table` has an entry for each of its rows or edges, on its first axis. An action with a
+    `table` picks one of its rows.
     """
 
     content: Content = "vector"
     height_axis: int = 0
     is_raw: bool = False  # Neither normalised nor scaled.
+    table: str | None = None
+    part: Part = "rows"
+    is_critic_only: bool = False
 
     def __post_init__(self) -> None:
         if self.content not in get_args(Content):
             raise ValueError(f"{brief(self.content)} is not a kind of image")
+
+    def describe(self) -> dict[str, Any]:
+        """Stored studies hold a digest of this, so the last three fields come only where they count."""
+        fields, usual = dataclasses.asdict(self), Treatment()
+        rare = ("table", "part", "is_critic_only")
+        return {n: x for n, x in fields.items() if n not in rare or x != getattr(usual, n)}
 
 
 def path_name(role: str, path: Sequence[Key]) -> str:
@@ -84,6 +97,30 @@ class Leaf:
         """Whether it is spatial and made of bytes or flags, and so is stored among the `pixels`."""
         is_bytes = self.kind == "Box" and self.dtype in (np.uint8, bool)
         return self.is_spatial and (is_bytes or self.kind == "MultiBinary")
+
+    @functools.cached_property
+    def blank(self) -> Array:
+        """Its member that is nearest to 0."""
+        return np.asarray(np.minimum(np.maximum(self.low, self.dtype.type(0)), self.high))
+
+    @functools.cached_property
+    def axis(self) -> tuple[str, bool] | None:
+        """What its first axis counts: the key of a table, and whether it is that table's edges."""
+        table, part = self.treatment.table, self.treatment.part
+        return None if table is None else (table, part.startswith("edge"))
+
+    def treated(self, **changes: Any) -> "Leaf":
+        return dataclasses.replace(self, treatment=dataclasses.replace(self.treatment, **changes))
+
+    def with_rows(self, count: int) -> "Leaf":
+        """For a leaf of a table, or an action that picks a row."""
+        if not self.shape:
+            return dataclasses.replace(self, high=np.array(int(self.low) + count - 1, self.dtype))
+        if count == self.shape[0]:
+            return self
+        ends = self.low.min(axis=0), self.high.max(axis=0)
+        low, high = (np.repeat(np.asarray(end)[None], count, axis=0) for end in ends)
+        return dataclasses.replace(self, low=low, high=high)
 
     def choice_counts(self) -> Array:
         """The number of values of each component of a leaf that is not a Box."""

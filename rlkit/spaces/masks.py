@@ -58,6 +58,10 @@ class Mask:
             is_barred &= ops.mean(twos, axis=-1, keepdims=True) > 0
         return legal & ~is_barred
 
+    def starts_of(self, leaf: Leaf) -> set[int]:
+        """The places of the first entries of the masks that restrict this leaf."""
+        return {self.sources[leaf][1]} if leaf in self.sources else set()
+
     def checked(self, entries: Array, seen: KindsSeen | None) -> Array:
         """The same for masks that must be clear, and leave each choice an option."""
         if seen is not None and self._meaning == "auto" and self._binary.size:
@@ -108,7 +112,29 @@ class ObservedMask(Mask):
         super().__init__(actions, sources, binary_masks)
         self.vector_columns = self._columns[~self.always_legal]
 
-    legal = Mask.of_flags
+
+class RowMask(Mask):
+    """Keeps each action that picks a row to the real ones. An `ObservedMask` may narrow that."""
+
+    def __init__(
+        self, flags: Mapping[Leaf, tuple[str, int]], actions: ActionLayout, inner: Mask | None
+    ) -> None:
+        super().__init__(actions, flags, "flags")
+        self._inner, self._flags = inner, flags
+        if inner is not None:
+            self.sources = {**flags, **inner.sources}
+
+    def starts_of(self, leaf: Leaf) -> set[int]:
+        return {own[leaf][1] for own in (self._flags, self.sources) if leaf in own}
+
+    def of_flags(self, entries: Any, ops: Ops = NUMPY) -> Any:
+        legal = super().of_flags(entries, ops)
+        return legal if self._inner is None else legal & self._inner.of_flags(entries, ops)
+
+    def checked(self, entries: Array, seen: KindsSeen | None) -> Array:
+        if self._inner is not None:
+            self._inner.checked(entries, seen)
+        return super().checked(entries, seen)
 
 
 class GivenMask(Mask):
@@ -226,6 +252,8 @@ def _rows(masks: Any) -> list[Any]:
 
 def _flags(mask: Any, choices: list[Leaf]) -> Array:
     flags = _raveled(mask)
+    if len(choices) == 1 and choices[0].axis:  # It need not cover the padding.
+        flags = np.pad(flags, (0, max(_flag_count(choices) - flags.size, 0)))
     if (
         flags.dtype.kind not in "biuf"
         or flags.size != _flag_count(choices)

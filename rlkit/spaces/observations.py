@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from rlkit.core.aliases import Array
+from rlkit.core.array_ops import Ops
 from rlkit.core.errors import SpaceError, brief
 from rlkit.core.numerics import all_finite
 from rlkit.spaces.leaf import Leaf
@@ -106,11 +107,12 @@ class ObservationLayout:
     def batch_writer(self, records: Array) -> Callable[[Array, Any], None]:
         """The same for ascending rows and a batch. A fault in one of them is a `RowError`."""
         write, targets = self.writer(records), [x.bound_to(records) for x in self._writers]
+        split = functools.partial(self.tree.split, is_batch=True)
 
         def write_rows(rows: Array, batch: Any) -> None:
             at = slice(None) if len(rows) == len(records) else rows  # A slice is quicker.
             try:
-                for write_leaf, values in zip(targets, self.tree.split(batch), strict=True):
+                for write_leaf, values in zip(targets, split(batch), strict=True):
                     if type(values) is not np.ndarray:
                         raise SpaceError  # It may be a list of observations.
                     write_leaf(at, values, rows.shape)
@@ -146,9 +148,7 @@ class ObservationLayout:
     def unbatch(self, batch: Any) -> list[Any]:
         """Lists the observations of a list, or of a batch as Gymnasium's vector envs nest it."""
         try:
-            if self.tree.is_by_leaf(batch):
-                return [self.tree.nest(row) for row in zip(*self.tree.split(batch), strict=True)]
-            return list(batch)
+            return self.tree.members(batch) if self.tree.is_by_leaf(batch) else list(batch)
         except SpaceError:
             raise
         except (TypeError, ValueError):
@@ -160,9 +160,19 @@ class ObservationLayout:
     def feature_shape(self, index: int) -> tuple[int, ...]:
         """The shape in which an encoder sees a leaf: its own, or its one-hot width."""
         leaf, columns = self.tree.leaves[index], self.columns[index]
-        if leaf.is_categorical or not leaf.shape:
-            return (columns.stop - columns.start,)
-        return leaf.shape
+        width = columns.stop - columns.start
+        if leaf.is_categorical and leaf.axis:
+            return leaf.shape[0], width // leaf.shape[0]
+        return (width,) if leaf.is_categorical or not leaf.shape else leaf.shape
+
+    def leaves_in(self, ops: Ops, vector: Any, pixels: Any) -> list[Any]:
+        """Each leaf of a batch, in its `feature_shape`."""
+        return [
+            ops.reshape((pixels if leaf.is_image else vector)[:, at], (-1, *self.feature_shape(i)))
+            if leaf.size
+            else ops.zeros(pixels if vector is None else vector, leaf.shape)
+            for i, (leaf, at) in enumerate(self.placed_leaves())
+        ]
 
 
 def pixel_scale_of(leaf: Leaf) -> float:

@@ -15,7 +15,7 @@ from rlkit.runs import demonstration_sources
 from rlkit.settings.common import group_in
 from rlkit.settings.off_policy import OfflineSettings
 from rlkit.tasks.description import RunDescription
-from rlkit.tasks.env_task import EnvTask, widths_of
+from rlkit.tasks.env_task import EnvTask, defaults_for_tables, widths_of
 from rlkit.tasks.task import Task
 from rlkit.workers.pool import Placement
 
@@ -47,11 +47,12 @@ class DataTask(Task):
 
     def open(self, config: Config, seed: int, placement: Placement) -> NoEnvs:
         source = NoEnvs(EnvOptions.of(config).spec_for(self.source, NoEnvs.name))
-        self.widths = widths_of(source)
+        self.widths, self._for_tables = widths_of(source), defaults_for_tables(source, config)
         return source
 
     def defaults(self, config: Config) -> State:
-        return {"held_out_fraction": _HELD_OUT} if group_in(config, OfflineSettings).offline else {}
+        is_offline = group_in(config, OfflineSettings).offline
+        return self._for_tables | ({"held_out_fraction": _HELD_OUT} if is_offline else {})
 
     def describe(self) -> State:
         return {}

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.analysis.evaluation import Trained, env_for, evaluate, meets_a_policy
+from rlkit.analysis.evaluation import Evaluation, Trained, env_for, evaluate, meets_a_policy
+from rlkit.analysis.limit_checks import score_within, verdicts
 from rlkit.config.fields import Config, sources_of
 from rlkit.core import seeding
 from rlkit.core.aliases import Metrics, State
@@ -23,11 +24,18 @@ from rlkit.experience.off_policy.frames import Frames
 from rlkit.runs import fixed_policies
 from rlkit.settings.common import group_in
 from rlkit.settings.envs import EnvSettings, SteppingSettings
+from rlkit.settings.limits import limits_of
+from rlkit.spaces import EnvSpec
+from rlkit.spaces.entities import settings_of
 from rlkit.spaces.groups import JointSpec
 from rlkit.tasks.description import RunDescription
 from rlkit.tasks.task import Task, described
 from rlkit.workers.pool import Placement
 
+_REPLAY_BYTES = 2 * 10**9  # For observations with tables, which are stored with their padding.
+_FOR_TABLES: State = {"epochs": 4, "value_epochs": 4}  # Each step teaches the layers many rows.
+# A policy circles around its limit, and a few lucky episodes must not make it the best.
+_FOR_LIMITS = {"policy_averaging": 0.2, "evaluation_episodes": 50}
 _LEAST_ROLLOUT = 32  # Steps of each env, below which advantages see too little of what follows.
 # Episodes are short, and a policy that stops exploring cannot follow the others' changes.
 _FOR_SEVERAL_AGENTS = {"discount": 0.95, "learning_rate": 1e-3, "entropy_bonus": 0.01}
@@ -80,6 +88,11 @@ class EnvTask(Task):
         if count and count != usual:  # A default iteration keeps its size.
             steps = vars(config).get("rollout_steps", 0) * usual // count
             defaults = {"num_envs": count, "rollout_steps": max(steps, _LEAST_ROLLOUT)}
+        defaults |= defaults_for_tables(self._collector, config)
+        if limits_of(
+            config
+        ):  # A policy that is sure of its choices could not follow its multipliers.
+            defaults |= _FOR_LIMITS | ({} if self.widths.boxes else {"entropy_bonus": 0.03})
         if isinstance(spec := self._collector.spec, JointSpec):
             is_discrete = not any(group.spec.actions.box_width for group in spec.groups)
             defaults |= _FOR_SEVERAL_AGENTS | (
@@ -112,14 +125,22 @@ class EnvTask(Task):
         # evaluate(seed=seed), where the best policy would look too good.
         seed = seeding.derived_seed(seed, "evaluation during training")
         source, episodes = self._to_evaluate(), group_in(config, EnvSettings).evaluation_episodes
-        is_greedy = not meets_a_policy(source)  # Two greedy policies would repeat one game.
+        limits, is_greedy = (
+            limits_of(config),
+            not meets_a_policy(source),
+        )  # Two greedy policies would repeat one game.
         with _global_generators_kept():
-            result = evaluate(policy, source, episodes, seed, deterministic=is_greedy)
+            result = evaluate(
+                policy, source, episodes, seed, deterministic=is_greedy, info_keys=[*limits]
+            )
         successes = (
             {} if result.success_rate is None else {"evaluation_success_rate": result.success_rate}
         )
         groups = {f"evaluation_return/{name}": mean for name, mean in result.group_means.items()}
-        return result.mean, successes | groups | {
+        costs = {
+            f"evaluation_sum/{key}": statistics.fmean(x) for key, x in result.info_sums.items()
+        }
+        return score_within(result, limits), successes | groups | costs | {
             "evaluation_return": result.mean,
             "evaluation_length": statistics.fmean(result.lengths),
             "evaluation_cut": result.cut,
@@ -128,6 +149,24 @@ class EnvTask(Task):
     def summary(self, policy: Trained) -> str:
         source = self._to_evaluate()
         return f"{evaluate(policy, source, deterministic=not meets_a_policy(source))}."
+
+    def conclusions(
+        self, policy: Callable[[], Trained], config: Config, seed: int
+    ) -> list[tuple[bool, str]]:
+        if not (limits := limits_of(config)):
+            return []
+        if self.source.is_borrowed and self.evaluation_source is None:
+            unchecked = "cost_limits were not checked for the policy's most likely actions"
+            return [(True, f"{unchecked}, as there is only the env instance. Give evaluation_env.")]
+        seed, source = seeding.derived_seed(seed, "limits"), self._to_evaluate()
+
+        def play(episodes: int, is_greedy: bool) -> Evaluation:
+            return evaluate(
+                policy(), source, episodes, seed, deterministic=is_greedy, info_keys=[*limits]
+            )
+
+        with _global_generators_kept():
+            return verdicts(play, limits)
 
     def call(self, call: Call) -> list[Any]:
         return self._collector.call(call)
@@ -150,6 +189,20 @@ class EnvTask(Task):
         return (self.evaluation_source or self.source).numbered_from(self._collector.count)
 
 
+def defaults_for_tables(collector: Collector | NoEnvs, config: Config) -> State:
+    """What was found of them is stored, so that a resume need not find it again."""
+    if not isinstance(spec := collector.spec, EnvSpec) or not spec.has_tables:
+        return {}
+    tree, defaults = spec.observations.tree, _FOR_TABLES.copy()
+    defaults["picks"] = settings_of(tree, spec.actions.tree)["picks"]
+    picked = {leaf.axis for leaf in spec.actions.tree.leaves}
+    for axis, count in tree.sizes.items():
+        if axis[0] in tree.ragged_tables and axis not in picked:
+            defaults["max_edges" if axis[1] else "max_rows"] = count
+    fitting = max(_REPLAY_BYTES // (2 * spec.record.itemsize), 1000)
+    return defaults | {"replay_capacity": min(vars(config).get("replay_capacity", 0), fitting)}
+
+
 def widths_of(collector: Collector | NoEnvs) -> Widths:
     """Of all the agents together."""
     specs = [group.spec for group in collector.groups for _ in group.agents]
@@ -161,6 +214,7 @@ def widths_of(collector: Collector | NoEnvs) -> Widths:
         outputs=sum(spec.actions.output_width for spec in specs),
         actions=sum(spec.actions.width for spec in specs),
         boxes=sum(spec.actions.box_width for spec in specs),
+        tables=sum(len(spec.observations.tree.sizes) for spec in specs),
         new_pixels=sum(Frames(leaf).least_new_bytes for leaf in leaves if leaf.is_image),
     )
 

@@ -65,6 +65,12 @@ class Task(abc.ABC):
         """Opens a policy that this run saved, with the code that the agent has been given."""
         return load_policy(folder, encoder=encoder)
 
+    def conclusions(
+        self, policy: Callable[[], Any], config: Config, seed: int
+    ) -> list[tuple[bool, str]]:
+        """What to say at the end of training, and for each text whether it is a warning."""
+        return []
+
     def call(self, call: Call) -> list[Any]:
         raise ConfigError("call() reaches the methods of envs, and this agent has none.")
 

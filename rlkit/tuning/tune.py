@@ -167,7 +167,7 @@ class _Runs:
             env, **{n: own.pop(n) for n in own.keys() & RunDescription.__match_args__}
         )
         task = TASKS[experience.plays](run, trust)
-        inputs = _fingerprints(run, task, own.get("encoder"))
+        inputs = _fingerprints(run, task, _models_in(own))
         budget = count(experience.unit, iterations if steps is None else steps, at_least=1)
         return cls(
             algorithm, run, task, budget, base, own | ({"trust": True} if trust else {}), inputs
@@ -183,8 +183,8 @@ class _Runs:
 
     def describe(self) -> State:
         """The keys of a config file. What has no name to be found by is left out."""
-        encoder = self.arguments.get("encoder")
-        named = ({"encoder": encoder} if isinstance(encoder, str) else {}) | self.run.origins()
+        models = _models_in(self.arguments)
+        named = {role: x for role, x in models.items() if isinstance(x, str)} | self.run.origins()
         task = {name: value for name, value in self.task.describe().items() if value}
         budget = {self.algorithm.experience_class.unit: self.budget}
         return {
@@ -226,14 +226,18 @@ class _Runs:
         return f"{heading}\n{tomli_w.dumps(values)}"
 
 
-def _fingerprints(run: RunDescription, task: Task, encoder: object) -> State:
+def _models_in(arguments: State) -> State:
+    return {role: arguments.get(role) for role in ("encoder", "actor", "critic")}
+
+
+def _fingerprints(run: RunDescription, task: Task, models: State) -> State:
     described, held_out = task.describe(), (run.evaluation_env, run.evaluation_env_kwargs)
     unnamed: State = {
         f"{key} or arguments": value
         for key, value in ((task.key, (run.env, run.env_kwargs)), ("evaluation_env", held_out))
         if described.get(key, "") is None
     }
-    unnamed |= {name: vars(run)[name] for name in ORIGINS} | {"encoder": encoder}
+    unnamed |= {name: vars(run)[name] for name in ORIGINS} | models
     unnamed |= {n: folder_fingerprint(minari_sets.folder_of(x)) for n, x in run.origins().items()}
     if "fixed_policies" in described:
         unnamed["fixed_policies"] = task.source.fixed

@@ -224,6 +224,8 @@ class DeepCFRLearner(GameLearner):
 
     def _baseline_network(self) -> "nn.Network":
         width = self.spec.players * (len(self.spec.tensor_scale) + 1)
+        if "critic" in self.model_factories:
+            return self.own_game_network("baseline", width, nn.Ports("critic", self.action_tree))
         return nn.Network("baseline", self._architecture(None), width, self.spec.actions)
 
     def _architecture(self, sizes: tuple[int, ...] | None) -> "nn.Architecture":

@@ -6,12 +6,12 @@ from rlkit.config.fields import Config, setting
 from rlkit.config.schedules import Schedule
 from rlkit.core.errors import ConfigError
 from rlkit.settings.common import MAX_COUNT
-from rlkit.settings.networks import GameInputSettings, NetworkSettings
+from rlkit.settings.networks import GameInputSettings, NetworkSettings, OwnActor, OwnCritic
 
 MAX_BATCH = 1 << 16  # Traversals.
 
 
-class DeepCFRConfig(NetworkSettings, GameInputSettings, Config):
+class DeepCFRConfig(NetworkSettings, GameInputSettings, OwnActor, OwnCritic, Config):
     hidden_sizes: tuple[int, ...] = (128, 128)
     activation: str = "relu"
     learning_rate: float | Schedule = 3e-3

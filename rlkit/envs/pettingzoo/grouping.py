@@ -130,7 +130,9 @@ def _spec(
         key = "observation/" * bool(identities) + (key or MASK_KEY)
     elif has_info_mask:
         source = "info", MASK_KEY
-    return EnvSpec.of(spaces, key, options.images, source, None, options.binary_masks)
+    return EnvSpec.of(
+        spaces, key, options.images, source, None, options.binary_masks, options=options.tables
+    )
 
 
 def _look_at_start(env: Any, name: str, options: EnvOptions) -> tuple[set[str], int]:

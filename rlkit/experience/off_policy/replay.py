@@ -145,6 +145,8 @@ class Replay(OnEnvs):
         layout, rollouts, self._rollouts = self.spec.actions, self._rollouts, []
         taken = np.concatenate([rollout.transitions(rollout.actions) for rollout in rollouts])
         metrics |= box_metrics(layout, box_sums(layout, taken))
+        if self.store.costs is not None:
+            metrics |= self.store.costs.multipliers.metrics()
         if self._bursts:
             metrics["reward_search"] = self._search()
             self._silence.observe(*rollouts)

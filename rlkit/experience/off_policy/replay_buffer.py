@@ -5,6 +5,7 @@ import numpy as np
 from rlkit.core.aliases import Array, State
 from rlkit.core.errors import ConfigError
 from rlkit.envs.rollout import Rollout
+from rlkit.experience.multipliers import costs_in
 from rlkit.experience.off_policy.frames import Frames
 from rlkit.spaces import EnvSpec
 from rlkit.storage.documents import copy_into
@@ -20,7 +21,9 @@ class ReplayBuffer:
     in the order of adding, and the steps of an episode are `envs` places apart.
     """
 
-    def __init__(self, spec: EnvSpec, capacity: int, envs: int, reward_type: type) -> None:
+    def __init__(
+        self, spec: EnvSpec, capacity: int, envs: int, reward_type: type, costs: int = 0
+    ) -> None:
         self._capacity, self._envs, self._record = capacity, envs, spec.record
         self._images, width = list[tuple[Frames, slice, slice]](), 0
         for leaf, pixels in spec.observations.placed_leaves():
@@ -39,6 +42,7 @@ class ReplayBuffer:
             "places": np.dtype(np.int64),
             "ends": np.dtype(np.int64),  # The place of the episode's last step.
         }
+        fields |= {"costs": np.dtype((np.float32, (costs,)))} if costs else {}
         self._arrays = {name: np.zeros(capacity, dtype) for name, dtype in fields.items()}
         self._added = self._ticks = 0
         self._starts = np.arange(envs)  # The place at which each env's latest episode began.
@@ -61,6 +65,8 @@ class ReplayBuffer:
             "terminated": rollout.terminated,
             "places": places,
         }
+        if "costs" in self._arrays:
+            columns["costs"] = costs_in(rollout, self._arrays["costs"].shape[1])
         columns = {n: rollout.transitions(steps)[-self._capacity :] for n, steps in columns.items()}
         if self._images:
             columns |= self._with_frames(columns, columns["places"] % envs)
@@ -75,7 +81,7 @@ class ReplayBuffer:
         return rows
 
     def take(self, name: str, rows: Array) -> Array:
-        """Returns the "actions", "rewards" or "terminated" of rows of any shape."""
+        """Returns the "actions", "rewards", "costs" or "terminated" of rows of any shape."""
         return self._arrays[name].take(rows, axis=0)
 
     def vectors(self, name: str, rows: Array) -> Array:

@@ -11,12 +11,14 @@ from rlkit.core.errors import ConfigError
 from rlkit.envs.goals import require_rewards
 from rlkit.envs.rollout import Rollout
 from rlkit.experience.collecting.collector import Collector
+from rlkit.experience.off_policy.costs import Costs
 from rlkit.experience.off_policy.hindsight import Hindsight
 from rlkit.experience.off_policy.priorities import Priorities
 from rlkit.experience.off_policy.replay_buffer import ReplayBuffer
 from rlkit.experience.off_policy.value_units import ValueUnits
 from rlkit.experience.recorded.demonstrations import Demonstrations
 from rlkit.policies.normalizer import Normalizer
+from rlkit.settings.limits import limits_of
 from rlkit.settings.off_policy import ReplaySettings
 
 _MOST_STARTS = 1024
@@ -60,7 +62,12 @@ class Transitions:
         spec, envs = collector.spec, collector.count
         # A small spread around a large offset needs the wider type.
         reward_type = np.float64 if config.normalize_rewards else np.float32
-        self.buffer = ReplayBuffer(spec, config.replay_capacity, envs, reward_type)
+        if (limits := limits_of(config)) and (data is not None or config.hindsight_goals):
+            raise ConfigError(
+                "cost_limits cannot go with demonstrations or hindsight_goals, which hold no costs."
+            )
+        self.buffer = ReplayBuffer(spec, config.replay_capacity, envs, reward_type, len(limits))
+        self.costs = Costs(limits, envs, config.discount) if limits else None
         self.priorities = self._hindsight = None
         if config.prioritized_replay:
             self.priorities = Priorities(config.replay_capacity, config.priority_exponent)
@@ -78,6 +85,8 @@ class Transitions:
         self._normalizer.observe(records := rollout.transitions(rollout.observations[:-1]))
         rows = self.buffer.add(rollout)
         self.units.observe(rollout)
+        if self.costs is not None:
+            self.costs.observe(rollout, is_policy=self._collector.steps > self._config.warmup_steps)
         if self.priorities is not None:
             self.priorities.add(rows)
         if self._hindsight is not None:
@@ -110,6 +119,8 @@ class Transitions:
             drawn = rng.choice(self._shown, (config.gradient_steps, shown)).astype(np.int64)
             parts.append(self._transitions(self._data, drawn, n_step, rng))
         batch |= self._batch(parts, rng)
+        if self.costs is not None:
+            batch |= self.costs.batch(self._cost_sums(rows, n_step), self.units.unit)
         if self._data is not None and len(self._held_out):
             drawn = rng.choice(self._held_out, (config.gradient_steps, size)).astype(np.int64)
             held_out = self._batch([self._transitions(self._data, drawn, 1, rng)], rng)
@@ -138,9 +149,19 @@ class Transitions:
             batch | self._inputs(before) | {f"next_{n}": x for n, x in self._inputs(after).items()}
         )
 
+    def _cost_sums(self, rows: Array, n_step: int) -> Array:
+        """Over the same steps as the rewards."""
+        buffer, held = self.buffer, self.buffer.steps_after(rows)
+        steps = buffer.later(rows[..., None], np.minimum(np.arange(n_step), held[..., None]))
+        costs, terminated = (
+            np.moveaxis(buffer.take("costs", steps), -1, 0),
+            buffer.take("terminated", steps),
+        )
+        return np.moveaxis(n_step_returns(costs, terminated, held, self._config.discount)[0], 0, -1)
+
     def _inputs(self, fields: dict[str, Array]) -> Batch:
-        if (mask := self._collector.spec.mask) is not None:
-            fields["legal"] = mask.legal(fields["vector"])
+        if (legal := self._collector.spec.legal(fields)) is not None:
+            fields["legal"] = legal
         return fields | {"vector": self._normalizer.scaling()(fields["vector"])}
 
     def _transitions(
@@ -185,9 +206,12 @@ class Transitions:
             "priorities": self.priorities and self.priorities.get_state(),
             "demonstrations": self._data and self._data.get_state(),
             "hindsight": self._hindsight and self._hindsight.get_state(),
+            "costs": self.costs and self.costs.get_state(),
         }
 
     def set_state(self, state: State) -> None:
+        if self.costs is not None:
+            self.costs.set_state(state.get("costs") or {})
         moved = self.buffer.set_state(state["replay"])
         self.units.set_state(state)
         if self._hindsight is not None and (learned := state.get("hindsight")):

@@ -22,8 +22,9 @@ from rlkit.settings.off_policy import ActorCriticSettings, ReplaySettings
 
 _LATEST_STEPS = 1000  # The fewest that give the usual reward.
 _SAMPLED_RETURNS = 32  # For each batch.
-# The part of a critic's range that the largest return takes. A better policy needs the rest.
-_FILLED = 0.6
+LARGEST_RETURN = (
+    0.6 * VALUE_LIMIT
+)  # In a critic's units. A better policy needs the rest of its range.
 
 
 class ValueUnits:
@@ -79,9 +80,14 @@ class ValueUnits:
             self._largest = max(self._largest, self._largest_return(rewards, discounts, rng))
         return self._current()(rewards, discounts)
 
+    @property
+    def unit(self) -> float:
+        """Of the critics' values, in those of the rewards."""
+        return self._current().unit
+
     def _current(self) -> RewardScale:
         scale = self._scale or RewardScale()
-        unit = self._largest / (_FILLED * VALUE_LIMIT)
+        unit = self._largest / LARGEST_RETURN
         return dataclasses.replace(scale, unit=unit) if unit else scale
 
     def _largest_return(self, rewards: Array, discounts: Array, rng: np.random.Generator) -> float:

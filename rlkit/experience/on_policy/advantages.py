@@ -102,6 +102,11 @@ class Valuer:
     def in_reward_units(self, output: float) -> float:
         return (self.units.level + self.units.spread * output) / self._scale
 
+    @property
+    def unit(self) -> float:
+        """Of its advantages, in those of the rewards."""
+        return self.units.spread / self._scale
+
     def begin(self, rollout: Rollout, rewards: Array) -> None:
         """Takes note of a new rollout, which may then be valued any number of times."""
         self._first_state = self._critic_state * ~rollout.is_fresh[:, None]

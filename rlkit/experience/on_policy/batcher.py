@@ -9,6 +9,7 @@ import numpy as np
 from rlkit.core.aliases import Array, Batch, Metrics, State
 from rlkit.envs.rollout import Rollout
 from rlkit.experience.collecting.action_log import box_metrics, box_sums
+from rlkit.experience.multipliers import Multipliers
 from rlkit.experience.on_policy.advantages import Valuer, explained_variance
 from rlkit.experience.on_policy.horizon import Horizon
 from rlkit.policies.actor import Actor
@@ -16,6 +17,7 @@ from rlkit.policies.network_actor import network_actor
 from rlkit.policies.normalizer import Scaling
 from rlkit.policies.numpy_network import NumpyNetwork
 from rlkit.settings.common import group_in
+from rlkit.settings.limits import limits_of, signals_of
 from rlkit.settings.on_policy import OnPolicyConfig, SharingSettings
 from rlkit.spaces import ActionLayout
 
@@ -50,7 +52,8 @@ class Batcher:
         self._length = min(config.sequence_length, config.rollout_steps) if config.recurrent else 1
         self._actions, self._is_paired = actions, is_paired
         self.horizon = Horizon(actions.width, config.discount, config.gae_lambda)
-        self.valuers = [Valuer(config, columns, self.horizon) for _ in (None, *config.signals)]
+        self.valuers = [Valuer(config, columns, self.horizon) for _ in (None, *signals_of(config))]
+        self._multipliers = Multipliers(limits) if (limits := limits_of(config)) else None
         self.metrics: Metrics = {}
         self._acting: Array | None = None
 
@@ -64,6 +67,9 @@ class Batcher:
         self.metrics |= (
             {"gae_lambda": horizon.gae_lambda} if self._config.gae_lambda is None else {}
         )
+        if self._multipliers is not None:
+            self._multipliers.observe(rollout)
+            self.metrics |= self._multipliers.metrics()
         self.metrics |= box_metrics(
             actions, box_sums(actions, rollout.transitions(rollout.actions))
         )
@@ -90,7 +96,8 @@ class Batcher:
             "starts": starts if config.recurrent else None,
         }
         first_states, metrics = {"actor_state": rollout.states[:-1]}, {}
-        suffixes = "", *(f"/{key}" for key in config.signals)
+        gains: list[Array] = []  # Each critic's advantages.
+        suffixes = "", *(f"/{key}" for key in signals_of(config))
         for suffix, valuer, critic, rewards in zip(
             suffixes, self.valuers, critics, self._paid(rollout), strict=True
         ):
@@ -106,13 +113,14 @@ class Batcher:
             if self._is_paired and not rollout.idle.all():
                 advantages = valuer.luck.taken_from(advantages, ~rollout.idle)
                 metrics[f"shared_luck{suffix}"] = valuer.luck.slope
-            advantages = advantages if suffix else _standardized(advantages, rollout)
+            gains.append(advantages)
             steps[f"advantages{suffix}"] = advantages.astype(np.float32)
             steps[f"returns{suffix}"] = returns.astype(np.float32)
             values, returns = rollout.transitions(values), rollout.transitions(returns)
             mean = valuer.in_reward_units(float(values.mean())) if values.size else 0.0
             metrics[f"value_mean{suffix}"] = mean
             metrics[f"explained_variance{suffix}"] = explained_variance(values, returns)
+        steps["advantages"] = _standardized(self._less_costs(gains), rollout).astype(np.float32)
         self.metrics = metrics | self.metrics  # Those from before the critic saw this rollout stay.
         is_needed = self._sharing.share_encoder or self._sharing.collect_ahead or config.rounds > 1
         if is_needed and self._acting is None:  # Later, a shared encoder has changed.
@@ -124,9 +132,15 @@ class Batcher:
             batch |= {name: self._as_sequences(x)[:, 0] for name, x in first_states.items()}
         return batch
 
+    def _less_costs(self, advantages: list[Array]) -> Array:
+        if self._multipliers is None:
+            return advantages[0]
+        prices = zip([1, *-self._multipliers.values], self.valuers, advantages, strict=False)
+        return np.sum([price * valuer.unit * own for price, valuer, own in prices], axis=0)
+
     def _paid(self, rollout: Rollout) -> list[Array]:
         """The rewards, and each signal."""
-        signals = np.nan_to_num(rollout.signals.T[: len(self._config.signals)])
+        signals = np.nan_to_num(rollout.signals.T[: len(signals_of(self._config))])
         return [rollout.rewards, *(signal.T for signal in signals)]
 
     def _on_steps(self, network: NumpyNetwork) -> NumpyNetwork:
@@ -155,9 +169,12 @@ class Batcher:
 
     def get_state(self) -> State:
         reward, *signals = (valuer.get_state() for valuer in self.valuers)
-        return reward | {"signals": signals, "horizon": self.horizon.get_state()}
+        limits = {"multipliers": self._multipliers.get_state()} if self._multipliers else {}
+        return reward | limits | {"signals": signals, "horizon": self.horizon.get_state()}
 
     def set_state(self, state: State) -> None:
+        if self._multipliers is not None:
+            self._multipliers.set_state(state.get("multipliers"))
         for valuer, saved in zip(self.valuers, (state, *state.get("signals", ())), strict=True):
             valuer.set_state(saved)
         self.horizon.set_state(state.get("horizon", {}))

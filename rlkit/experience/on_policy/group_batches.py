@@ -12,6 +12,7 @@ from rlkit.envs.rollout import Rollout
 from rlkit.experience.on_policy.batcher import Batcher, Snapshot, with_usual_size
 from rlkit.experience.on_policy.turns import Turns
 from rlkit.policies.normalizer import Normalizer
+from rlkit.settings.limits import signals_of
 from rlkit.settings.on_policy import OnPolicyConfig
 from rlkit.spaces import EnvSpec
 from rlkit.spaces.groups import Group, JointLayout, JointSpec
@@ -96,6 +97,8 @@ def batches_of_groups(
 ) -> list[GroupBatches]:
     if not isinstance(spec, JointSpec):
         return [GroupBatches(Batcher(config, envs, spec.actions, config.paired_envs), *normalizers)]
-    if config.signals:
-        raise ConfigError("A signal belongs to no single agent, so a PettingZoo env can have none.")
+    if signals_of(config):
+        raise ConfigError(
+            "A cost or a signal belongs to no single agent, so a PettingZoo env can have none."
+        )
     return [_TakingTurns(config, envs, own, spec, index) for index, own in enumerate(normalizers)]

@@ -20,6 +20,7 @@ from rlkit.policies.actor import Actor, Explorer
 from rlkit.policies.groups import JointActor
 from rlkit.policies.numpy_network import NumpyNetwork
 from rlkit.settings.common import group_in
+from rlkit.settings.limits import signals_of
 from rlkit.settings.on_policy import OnPolicyConfig, SharingSettings
 from rlkit.storage.documents import copy_into
 
@@ -112,7 +113,7 @@ class Rollouts(OnEnvs):
         ]
 
     def _critics(self, learner: WithCritics) -> list[NumpyNetwork]:
-        return list(map(learner.critic_snapshot, (None, *self.config.signals)))
+        return list(map(learner.critic_snapshot, (None, *signals_of(self.config))))
 
     def _first_batches(self, acting: list[Snapshot], iteration: int) -> list[Batch]:
         return [make(acting[index]) for index, make in self._collect(acting, iteration).items()]

@@ -12,20 +12,17 @@ class CardLayer(keras.Layer):
 
     def __init__(self, cards: CardEncoder, tensor_width: int) -> None:
         super().__init__(name="cards", dtype="float32")
-        self._cards, self.width = cards, tensor_width + len(cards.bias)
+        self.cards, self.width = cards, tensor_width + len(cards.bias)
         self.built = True
 
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return self._cards.ops(inputs["vector"], None, tensor_ops())
-
-    def snapshot(self) -> CardEncoder:
-        return self._cards
+        return self.cards.ops(inputs["vector"], None, tensor_ops())
 
 
 class CardLayers:
     """Stands in for an `EncoderFactory`."""
 
-    is_used = False  # No Keras model of the user's is, so XLA can compile the networks.
+    is_used, made = False, ()  # No Keras model of the user's is, so XLA can compile the networks.
 
     def __init__(self, deck: Deck, tensor_width: int) -> None:
         self._cards, self._tensor_width = CardEncoder.of(deck), tensor_width

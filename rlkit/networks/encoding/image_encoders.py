@@ -33,15 +33,22 @@ class ImageEncoder(keras.Model):
             tower.build()
 
     def call(self, observation: Any) -> Tensor:
-        tree, towers = self._layout.tree, iter(self.towers)
+        return self._joined(observation, self.towers)
+
+    def of_stock_layers(self, observation: Any) -> Any:
+        """The same on symbolic tensors, with none of rlkit's classes in the graph."""
+        return self._joined(observation, [tower.call for tower in self.towers])
+
+    def _joined(self, observation: Any, towers: list[Any]) -> Tensor:
+        tree, each = self._layout.tree, iter(towers)
         parts = [
-            next(towers)(value)
+            next(each)(value)
             if leaf.is_spatial
-            else tf.reshape(value, (-1, math.prod(value.shape[1:])))
+            else keras.ops.reshape(value, (-1, math.prod(value.shape[1:])))
             for leaf, value in zip(tree.leaves, tree.split(observation), strict=True)
             if leaf.size
         ]
-        return tf.concat(parts, axis=1)
+        return keras.ops.concatenate(parts, axis=1)
 
 
 class _Tower(keras.layers.Layer):
@@ -80,10 +87,12 @@ class _Tower(keras.layers.Layer):
             shape = layer.compute_output_shape(shape)
 
     def call(self, image: Tensor) -> Tensor:
-        x = tf.reshape(image if self._scale == 1 else image * self._scale, (-1, *self._given_shape))
-        x = tf.reshape(tf.transpose(x, self._order), (-1, *self._shape))
+        x = keras.ops.reshape(
+            image if self._scale == 1 else image * self._scale, (-1, *self._given_shape)
+        )
+        x = keras.ops.reshape(keras.ops.transpose(x, self._order), (-1, *self._shape))
         for layer in self.stack:
-            x = layer(x)
+            x = layer.call(x) if isinstance(layer, _Codes) else layer(x)
         return x
 
 
@@ -109,10 +118,13 @@ class _Codes(keras.layers.Layer):
         return (*input_shape[:-1], input_shape[-1] * self.table.shape[1])
 
     def call(self, values: Tensor) -> Tensor:
-        codes = tf.clip_by_value(values / self._unit - self._low + 0.5, 0, self._count - 1)
-        indices = tf.cast(tf.reshape(codes, (-1,)), tf.int32)
-        rows = tf.gather(tf.convert_to_tensor(self.table), indices)
-        return tf.reshape(rows, (-1, *self.compute_output_shape(values.shape)[1:]))
+        codes = keras.ops.clip(values / self._unit - self._low + 0.5, 0, self._count - 1)
+        indices = keras.ops.cast(keras.ops.reshape(codes, (-1,)), "int32")
+        if isinstance(values, keras.KerasTensor):
+            rows = keras.ops.take(keras.ops.convert_to_numpy(self.table), indices, axis=0)
+        else:
+            rows = tf.gather(tf.convert_to_tensor(self.table), indices)
+        return keras.ops.reshape(rows, (-1, *self.compute_output_shape(values.shape)[1:]))
 
 
 def _nature(sides: tuple[int, ...]) -> list[tuple[int, int, int, str]]:

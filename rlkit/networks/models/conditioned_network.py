@@ -13,7 +13,7 @@ from rlkit.networks.models import value_bins
 from rlkit.networks.models.batch_norm import NormalizedDense, UnitDense
 from rlkit.networks.models.dense_products import transposed
 from rlkit.networks.models.initializers import parse_initializer
-from rlkit.networks.models.network import Architecture, features_of
+from rlkit.networks.models.network import Architecture, features_of, plain_inputs
 from rlkit.spaces import EnvSpec
 
 
@@ -24,9 +24,8 @@ class ConditionedNetwork(keras.Model):
         self, name: str, architecture: Architecture, spec: EnvSpec, encoder: keras.Layer | None
     ) -> None:
         super().__init__(name=name, dtype="float32")
-        self.architecture, self.encoder, seen = architecture, encoder, spec.observations
-        self.pixel_scale = seen.pixel_scale if seen.pixel_width else None
-        width = seen.width if encoder is None else encoder.width
+        self.architecture, self.encoder, self.inputs_read = architecture, encoder, None
+        width, self.pixel_scale = plain_inputs(spec.observations, None, encoder)
         self._input_width = width + spec.actions.output_width
         # Among many inputs, the weights of a few actions would be too small to tell them apart.
         self._action_gain = max(math.sqrt(width / spec.actions.width) / 2, 1.0)

@@ -18,7 +18,12 @@ def packed(network: keras.Model, *, is_frozen: bool = False) -> keras.Model:
     """Only plain dense layers with biases are packed. Other weights may have constraints."""
     if not isinstance(network, Network):
         return network
-    if network.encoder or network.recurrent or not network.architecture.use_bias:
+    if (
+        network.encoder
+        or network.recurrent
+        or network.inputs_read
+        or not network.architecture.use_bias
+    ):
         return network
     copy = PackedNetwork(network)
     copy.trainable = not is_frozen  # Frozen layers have a quicker product.

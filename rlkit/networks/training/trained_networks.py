@@ -6,6 +6,7 @@ from typing import TypeAlias
 from rlkit.networks.backend import Tensor, keras, tf
 from rlkit.networks.models.network import Network, features_of, observed
 from rlkit.networks.models.optimized_model import OptimizedModel
+from rlkit.networks.models.own_network import OwnNetwork
 from rlkit.networks.models.packed_network import packed
 from rlkit.networks.models.weight_transfer import copy_weights
 from rlkit.networks.training.train_steps import minimize
@@ -43,7 +44,10 @@ class TrainedNetwork(OptimizedModel):
     def of_each(self, batch: Mapping[str, Tensor], actions: Tensor) -> Tensor:
         """Returns a critic's Q [n, batch] of `actions` [n, batch, width]. It encodes only once."""
         inputs = observed(batch)
-        if self.network.encoder is not None:
+        network = self.network
+        if network.encoder is not None and not (
+            network.inputs_read or isinstance(network, OwnNetwork)
+        ):
             inputs = {"vector": inputs["vector"], "features": features_of(self.network, inputs)}
         return tf.map_fn(lambda own: self(inputs, own), actions)  # One large batch is far slower.
 
@@ -53,7 +57,7 @@ class TrainedNetwork(OptimizedModel):
 
     def start_from(self, source: NumpyNetwork) -> None:
         for part in self.parts().values():
-            if isinstance(part, Network):
+            if isinstance(part, Network | OwnNetwork):
                 copy_weights(source, part)
 
     def _outputs(self, network: Network, inputs: dict[str, Tensor], actions: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ class MixtureStrategy(Strategy):
     """Averages the networks' strategies, weighted by iteration and by own reach probability."""
 
     def __init__(self, archives: Sequence[NetworkArchive], inputs: GameInputs) -> None:
-        super().__init__(inputs, len(archives), len(archives[0].networks[0].head.bias))
+        super().__init__(inputs, len(archives), archives[0].networks[0].output_width)
         self._archives = [dataclasses.replace(archive, rebuild=None) for archive in archives]
 
     @classmethod

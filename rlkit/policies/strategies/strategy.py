@@ -1,6 +1,7 @@
 """A game's strategy: a map from information states to probabilities of legal actions."""
 
 import abc
+import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
 
@@ -10,8 +11,9 @@ from rlkit.core.aliases import Array, PathLike, State
 from rlkit.core.array_ops import NUMPY, Ops
 from rlkit.core.errors import DivergenceError, GameError
 from rlkit.core.numerics import all_finite
-from rlkit.policies.forward import forward
+from rlkit.policies import model_network
 from rlkit.policies.numpy_network import Encoder, NumpyNetwork
+from rlkit.policies.policy import KERAS_MODEL_OF
 from rlkit.policies.strategies.cards import CARDS_SOURCE, CardEncoder
 from rlkit.policies.strategies.game_inputs import GameInputs
 from rlkit.policies.strategies.information_states import tensor_method
@@ -52,7 +54,7 @@ def network_outputs(network: NumpyNetwork, inputs: Array, marks: Array | None = 
     for start in range(0, len(inputs) or 1, _BLOCK):
         block = inputs[rows := slice(start, start + _BLOCK)]
         more = None if marks is None else marks[rows]
-        blocks.append(forward(NUMPY, network, block, no_pixels[: len(block)], actions=more)[0])
+        blocks.append(network(block, no_pixels[: len(block)], None, more=more)[0])
     outputs = np.concatenate(blocks)
     if not all_finite(outputs):
         raise DivergenceError(
@@ -80,7 +82,7 @@ def saved_network(description: State, rebuild: Rebuild | None) -> NumpyNetwork:
     saved = description["encoder"]
     if saved is not None and saved["source"] == CARDS_SOURCE:
         rebuild = CardEncoder.from_description
-    return NumpyNetwork.from_description(description, rebuild(saved) if saved and rebuild else None)
+    return model_network.saved_network(description, rebuild(saved) if saved and rebuild else None)
 
 
 class Strategy(abc.ABC):
@@ -124,6 +126,14 @@ class Strategy(abc.ABC):
             strategy.save("policies/leduc")
         """
         documents.save_policy(folder, self.describe(), overwrite)
+
+    def to_keras(self) -> Any:
+        """Returns a Keras model with the inputs and the output of an export, by name.
+
+        Example:
+            strategy.to_keras().save("strategy.keras")
+        """
+        return pkgutil.resolve_name(KERAS_MODEL_OF)(self)
 
     def describe(self) -> State:
         """A subclass adds its own parts."""
@@ -184,7 +194,7 @@ class NetworkStrategy(Strategy):
         marks: int = 0,
         player_column: int | None = None,
     ) -> None:
-        super().__init__(inputs, player_count, len(network.head.bias))
+        super().__init__(inputs, player_count, network.output_width)
         self.network, self.marks, self.player_column = network, marks, player_column
 
     @classmethod
