@@ -187,7 +187,7 @@ class LayerTest(absltest.TestCase):
 
     def test_only_what_talks_to_workers_pickles(self):
         picklers = {x.rpartition(".")[2] for x in importers_of("pickle", "cloudpickle")}
-        self.assertEqual(picklers, {"messages", "process", "sources", "observation_encoder"})
+        self.assertEqual(picklers, {"messages", "process", "sources", "frozen_encoder"})
 
     def test_nothing_uses_tensorflow_1(self):
         for path in PACKAGE.rglob("*.py"):

@@ -313,9 +313,8 @@ class SAC(Agent[SACConfig, Policy]):
         defaults = defaults_for(config, widths, task.episode_limit, **_FOR_PLAIN_CRITICS)
         # Its entropy keeps a tanh from saturating, but the network's would take in logits too.
         defaults |= {"squash_actions": widths.boxes == widths.actions}
-        return (
-            defaults | super().defaults(task, config) | (_FOR_LIMITS if config.cost_limits else {})
-        )
+        defaults |= _FOR_LIMITS if config.cost_limits else {}
+        return defaults | super().defaults(task, config)
 
     def make_experience(self, source: Collector, **parts: Any) -> Experience:
         return super().make_experience(source, **parts, explorer=PolicySampling(source.spec))

@@ -39,9 +39,9 @@ class Multipliers:
             np.full(len(limits), _LOG_START),
             np.zeros(len(limits)),
         )
-        self._means = np.zeros(
-            (5, len(limits))
-        )  # Of episodes: cost, length, and their three products.
+        self._means, self._variances = np.zeros(
+            (2, 2, len(limits))
+        )  # The first of costs and lengths.
         self._episodes, self._usual_length = 0, 0.0
 
     def observe(self, rollout: Rollout, *, is_policy: bool = True) -> None:
@@ -59,30 +59,38 @@ class Multipliers:
         """Takes the episodes that have just ended, as [episodes, costs]. Each counts alike."""
         count, usual = len(sums), self._usual_length or lengths.mean()
         self._episodes += count
-        rate = min(count / min(self._episodes, _EPISODES, _MOST_STEPS / usual), 1)
-        latest = np.mean([sums, lengths, sums**2, sums * lengths, lengths**2], axis=1)
-        self._means += rate * (latest - self._means)
-        slow_rate = min(count / min(self._episodes, _LENGTH_STEPS / usual), 1)
-        self._usual_length = usual = float(usual + slow_rate * (lengths.mean() - usual))
-        cost, length, squares, products, length_squares = self._means
+        rate, spread_rate, length_rate = (
+            min(count / min(self._episodes, most), 1)
+            for most in (
+                min(_EPISODES, _MOST_STEPS / usual),
+                _MOST_STEPS / usual,
+                _LENGTH_STEPS / usual,
+            )
+        )
+        self._means += rate * (np.mean([sums, lengths], axis=1) - self._means)
+        cost, length = self._means
+        # Of the sums, and of what is left of them beside the lengths.
+        squares = np.square([sums - cost, sums - lengths * cost / length]).mean(axis=1)
+        self._variances += spread_rate * (squares - self._variances)
+        self._usual_length = usual = float(usual + length_rate * (lengths.mean() - usual))
 
-        # The integral takes the sums as they come, and so has no bias.
+        # The integral takes the sums as they are, and so has no bias.
         share = min(count * usual / _GAIN_STEPS, 5)
-        excess = (latest[0] - self._aims) / self._error(squares - cost**2, count / share)
-        bound = _MOST_INTEGRAL / np.sqrt(min(share, 1))
+        excess = (cost - self._aims) / self._error(self._variances[0], count / share)
+        bound = _MOST_INTEGRAL * max(np.sqrt(rate / share), 1)
         change = _INTEGRAL_GAIN * share * excess.clip(-bound, bound)
         # A high price rises only linearly. The reward may be the better guide while the limit is far.
         change /= np.where(cost > self._aims, np.exp(np.maximum(self._integrals, 0)), 1)
         self._integrals = np.clip(self._integrals + change, *_LOG_RANGE)
 
         # The quick part goes by the cost of a step, which is free of the luck in episodes' lengths.
-        per_step = cost / length
-        variance = squares - 2 * per_step * products + per_step**2 * length_squares
-        excess = (per_step * usual - self._aims) / self._error(variance, count / rate)
+        excess = (cost / length * usual - self._aims) / self._error(
+            self._variances[1], count / rate
+        )
         self._proportionals = self._gain * excess.clip(-_MOST_PROPORTIONAL, _MOST_PROPORTIONAL)
 
     def _error(self, variance: Array, episodes: float) -> Array:
-        return np.maximum(np.sqrt(np.maximum(variance, 0) / episodes), self._least_errors)
+        return np.maximum(np.sqrt(variance / episodes), self._least_errors)
 
     @property
     def values(self) -> Array:
@@ -101,6 +109,7 @@ class Multipliers:
             "integrals": self._integrals,
             "proportionals": self._proportionals,
             "means": self._means,
+            "variances": self._variances,
         }
 
     def get_state(self) -> State:

@@ -10,7 +10,8 @@ class PaddedRows:
     """The `Rows` of an export, for any number of them. It takes Keras's symbolic tensors too."""
 
     def __init__(self, table: TableBatch) -> None:
-        ops, ones = keras.ops, table.rows[:, :, :1] * 0 + 1
+        # LiteRT's converter would fold a product with 0 into a constant of no rows.
+        ops, ones = keras.ops, _flags(keras.ops.abs(table.rows[:, :, :1]) + 1)
         self.features, self.edge_features = table.rows, table.edges
         self.is_real = ones if table.mask is None else _flags(table.mask)
         self.counts = ops.sum(self.is_real, axis=1)

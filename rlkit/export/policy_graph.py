@@ -19,10 +19,10 @@ _COARSE = 1e-4  # A step between float32 values, in standard deviations of the o
 
 class PolicyGraph(Graph):
     def __init__(self, policy: NetworkActor, real: leaves.Real) -> None:
-        self._policy, self.spec, self.real = policy, policy.spec, real
-        self._observations, self._actions = policy.spec.observations, policy.spec.actions
-        trees = self._observations.tree, self._actions.tree
-        self._input_leaves, self._output_leaves = named = [leaves.named_leaves(t) for t in trees]
+        self.policy, self.spec, self.real = policy, policy.spec, real
+        self.observations, self._actions = policy.spec.observations, policy.spec.actions
+        trees = self.observations.tree, self._actions.tree
+        self.input_leaves, self.output_leaves = named = [leaves.named_leaves(t) for t in trees]
         self.inputs, self.outputs = (
             {name: leaves.port_of(tree.leaves[index], real) for name, index in names.items()}
             for tree, names in zip(trees, named, strict=True)
@@ -38,8 +38,8 @@ class PolicyGraph(Graph):
             self.outputs["next_state"] = Port((width,), float32, "the next step's state")
 
     def __call__(self, tensors: Mapping[str, Tensor], ops: Ops) -> dict[str, Tensor]:
-        policy, given = self._policy, {i: tensors[name] for name, i in self._input_leaves.items()}
-        raw, pixels = self.columns(ops, self._observations, given)
+        policy, given = self.policy, {i: tensors[name] for name, i in self.input_leaves.items()}
+        raw, pixels = self.columns(ops, self.observations, given)
         vector = None if raw is None else leaves.scaled(ops, policy.scaling, raw)
         outputs, state = policy.network(vector, pixels, tensors.get("state"), ops)
         results = self.actions(ops, self._actions, outputs, self._legal(raw, tensors, ops))
@@ -65,15 +65,15 @@ class PolicyGraph(Graph):
         self, ops: Ops, layout: ActionLayout, outputs: Tensor, legal: Tensor
     ) -> dict[str, Tensor]:
         rows, results = layout.best_choices(outputs, legal, ops), {}
-        for name, index in self._output_leaves.items():
+        for name, index in self.output_leaves.items():
             place, decoder = layout.decoders[index]
             results[name] = leaves.action(ops, decoder, self.outputs[name], rows[:, place])
         return results
 
     def nested(self, tensors: Mapping[str, Any], *, are_inputs: bool) -> Any:
         """The spaces' leaves are nested as they are there. Any other ports stand beside them."""
-        tree = (self._observations if are_inputs else self._actions).tree
-        names = self._input_leaves if are_inputs else self._output_leaves
+        tree = (self.observations if are_inputs else self._actions).tree
+        names = self.input_leaves if are_inputs else self.output_leaves
         whole = tree.only([tree.leaves[index] for index in names.values()]).nest(
             [*map(tensors.get, names)]
         )
@@ -81,7 +81,7 @@ class PolicyGraph(Graph):
         return {tree.role: whole, **others} if others else whole
 
     def _legal(self, vector: Tensor, inputs: Mapping[str, Tensor], ops: Ops) -> Tensor:
-        spec = self._policy.spec
+        spec = self.policy.spec
         legal = spec.mask and spec.mask.of_flags(vector, ops)
         if spec.mask_source:
             return leaves.both(legal, spec.given_mask.of_flags(inputs["action_mask"], ops))
@@ -93,9 +93,9 @@ class PolicyGraph(Graph):
 
     def _range(self) -> tuple[Array, Array]:
         """Each column's mean and standard deviation, held to the bounds of its Box."""
-        scaling = self._policy.scaling
+        scaling = self.policy.scaling
         mean, std = scaling.mean.astype(np.float64), 1 / scaling.scale.astype(np.float64)
-        for leaf, place in self._observations.placed_leaves():
+        for leaf, place in self.observations.placed_leaves():
             if leaf.kind == "Box" and not leaf.is_image:
                 low, high = (x.ravel().astype(np.float64) for x in (leaf.low, leaf.high))
                 std[place] = np.minimum(std[place], high / 2 - low / 2)
@@ -105,7 +105,7 @@ class PolicyGraph(Graph):
         return mean, std
 
     def coarse_inputs(self) -> list[str]:
-        layout, (mean, std) = self._observations, self._range()
+        layout, (mean, std) = self.observations, self._range()
         is_coarse = np.abs(mean) * np.finfo(np.float32).eps > _COARSE * std
         return [
             leaf.name
@@ -114,7 +114,7 @@ class PolicyGraph(Graph):
         ]
 
     def examples(self, rng: np.random.Generator, rows: int) -> dict[str, Array]:
-        layout, (mean, std) = self._observations, self._range()
+        layout, (mean, std) = self.observations, self._range()
         vector = mean + std * rng.standard_normal((rows, layout.vector_width))
         is_flag = np.zeros(layout.vector_width, bool)
         if (mask := self.spec.observed_mask) is not None:
@@ -122,9 +122,9 @@ class PolicyGraph(Graph):
             vector[:, mask.vector_columns] = self._random_legal(rng, rows)[:, ~mask.always_legal]
         inputs = {}
         if "action_mask" in self.inputs:
-            has_flag = ~self._policy.spec.given_mask.always_legal
+            has_flag = ~self.policy.spec.given_mask.always_legal
             inputs["action_mask"] = self._random_legal(rng, rows)[:, has_flag].astype(np.float32)
-        for name, index in self._input_leaves.items():
+        for name, index in self.input_leaves.items():
             leaf, place = layout.tree.leaves[index], layout.columns[index]
             low, high = leaf.low.ravel(), leaf.high.ravel()
             if leaf.is_image or (leaf.kind != "Box" and not is_flag[place].any()):
@@ -139,11 +139,11 @@ class PolicyGraph(Graph):
         return inputs
 
     def error(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> float:
-        policy, tree, rows = self._policy, self._observations.tree, len(next(iter(inputs.values())))
+        policy, tree, rows = self.policy, self.observations.tree, len(next(iter(inputs.values())))
         values = [np.repeat(leaf.blank[None], rows, axis=0) for leaf in tree.leaves]
-        for name, index in self._input_leaves.items():
+        for name, index in self.input_leaves.items():
             values[index] = inputs[name]
-        records = self._observations.pack([tree.nest(row) for row in zip(*values, strict=True)])
+        records = self.observations.pack([tree.nest(row) for row in zip(*values, strict=True)])
         state = inputs.get("state", np.zeros((rows, 0), np.float32))
         vector = policy.scaling(records["vector"])
         expected, state = policy.network(vector, records["pixels"], state)
@@ -152,7 +152,7 @@ class PolicyGraph(Graph):
             logits = NUMPY.masked(logits, legal)
 
         errors = [np.abs(outputs["next_state"] - state).max() / 2] if state.size else []
-        for name, index in self._output_leaves.items():
+        for name, index in self.output_leaves.items():
             leaf, (place, decoder) = self._actions.tree.leaves[index], self._actions.decoders[index]
             actual = outputs[name].reshape(rows, leaf.size)
             if not ((leaf.low.ravel() <= actual) & (actual <= leaf.high.ravel())).all():

@@ -36,7 +36,7 @@ class TableGraph(PolicyGraph):
             self._is_open = True
         except SpaceError:  # The user's actor has a fixed number of rows.
             self._is_open = False
-        for name, index in self._input_leaves.items():
+        for name, index in self.input_leaves.items():
             if tree.leaves[index].axis:
                 self.inputs[name] = self._opened(self.inputs[name])
         self._mask_ports = dict[int, str]()
@@ -48,8 +48,8 @@ class TableGraph(PolicyGraph):
 
     def _split_mask(self) -> None:
         """Each discrete leaf gets a port, unless it is the only one."""
-        whole, actions = self.inputs.pop("action_mask"), self._policy.spec.actions
-        for name, index in self._output_leaves.items():
+        whole, actions = self.inputs.pop("action_mask"), self.policy.spec.actions
+        for name, index in self.output_leaves.items():
             if (leaf := actions.tree.leaves[index]).kind != "Box":
                 width = int(leaf.choice_counts().sum()) if leaf.is_categorical else leaf.size
                 port = dataclasses.replace(whole, shape=(width,))
@@ -60,14 +60,14 @@ class TableGraph(PolicyGraph):
                 )
 
     def __call__(self, tensors: Mapping[str, Tensor], ops: Ops) -> dict[str, Tensor]:
-        spec, tree = self._one_row, self._observations.tree
-        given = {index: tensors[name] for name, index in self._input_leaves.items()}
+        spec, tree = self._one_row, self.observations.tree
+        given = {index: tensors[name] for name, index in self.input_leaves.items()}
         given = {i: ops.cast(x, ops.real) if tree.leaves[i].axis else x for i, x in given.items()}
         firsts = {i: x[:, :1] if tree.leaves[i].axis else x for i, x in given.items()}
         raw, pixels = self.columns(ops, spec.observations, firsts)
         vector = leaves.scaled(ops, self._scaling, raw)
         rows = {i: self._rows(ops, i, x) for i, x in given.items() if tree.leaves[i].axis}
-        run = self._own_model if isinstance(self._policy.network, ModelNetwork) else self._built_in
+        run = self._own_model if isinstance(self.policy.network, ModelNetwork) else self._built_in
         outputs, scores, state = run(ops, vector, pixels, rows, tensors.get("state"))
         legal = spec.mask and spec.mask.of_flags(raw, ops)
         if self._mask_ports:
@@ -77,7 +77,7 @@ class TableGraph(PolicyGraph):
             ]
             legal = leaves.both(legal, spec.given_mask.of_flags(ops.concat(flags), ops))
         results = self.actions(ops, spec.actions, outputs, legal)
-        for name, index in self._output_leaves.items():
+        for name, index in self.output_leaves.items():
             if index in self._picks:
                 masks = [tensors[self._mask_ports[index]]] if self._mask_ports else []
                 masks += [given[i] for i in self._masks_of(self._picks[index])]
@@ -96,7 +96,7 @@ class TableGraph(PolicyGraph):
     def _built_in(
         self, ops: Ops, vector: Any, pixels: Any, rows: Any, state: Any
     ) -> tuple[Any, ...]:
-        network = self._policy.network.fitted_to(self._one_row)
+        network = self.policy.network.fitted_to(self._one_row)
         inputs, layer = network.inputs_read, network.recurrent
         assert inputs is not None
         tables = [PaddedRows(inputs.table_of(ops, table, rows.get)) for table in inputs.tables]
@@ -109,7 +109,7 @@ class TableGraph(PolicyGraph):
     def _own_model(
         self, ops: Ops, vector: Any, pixels: Any, rows: Any, state: Any
     ) -> tuple[Any, ...]:
-        layout, model = self._one_row.observations, self._policy.network.encoder
+        layout, model = self._one_row.observations, self.policy.network.encoder
         values = layout.leaves_in(ops, vector, pixels)
         for index, own in rows.items():
             values[index] = keras.layers.Reshape(
@@ -126,7 +126,7 @@ class TableGraph(PolicyGraph):
 
     def _masks_of(self, pick: Leaf) -> list[int]:
         """The observation's leaves that narrow it."""
-        spec = self._policy.spec
+        spec = self.policy.spec
         starts = spec.mask.starts_of(pick) if spec.mask else ()
         placed = enumerate(spec.observations.placed_leaves())
         return [index for index, (leaf, at) in placed if leaf.axis and at.start in starts]
@@ -138,14 +138,14 @@ class TableGraph(PolicyGraph):
 
     def examples(self, rng: np.random.Generator, rows: int) -> dict[str, Array]:
         """Each call has tables of another size."""
-        sizes = {axis: int(rng.integers(2, 12)) for axis in self._observations.tree.sizes}
+        sizes = {axis: int(rng.integers(2, 12)) for axis in self.observations.tree.sizes}
         twin = self._twin(sizes)
         inputs, tree = twin.examples(rng, rows), twin.spec.observations.tree
         flags = {axis: random_flags(rng, rows, count) for axis, count in tree.sizes.items()}
         for own in flags.values():
             own[:, 0] = True
         narrowing = {index for pick in self._picks.values() for index in self._masks_of(pick)}
-        for name, index in self._input_leaves.items():
+        for name, index in self.input_leaves.items():
             leaf = tree.leaves[index]
             if leaf.axis and leaf.treatment.part == "edge_links":
                 is_real = flags[leaf.axis[0], False]
@@ -166,7 +166,7 @@ class TableGraph(PolicyGraph):
 
     def error(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> float:
         named = (
-            (self._observations.tree.leaves[i].axis, name) for name, i in self._input_leaves.items()
+            (self.observations.tree.leaves[i].axis, name) for name, i in self.input_leaves.items()
         )
         sizes = {axis: inputs[name].shape[1] for axis, name in named if axis}
         masks = [inputs[name] for name in self._mask_ports.values()]
@@ -175,5 +175,5 @@ class TableGraph(PolicyGraph):
 
     def _twin(self, sizes: Sizes) -> PolicyGraph:
         """A graph with these fixed sizes, which knows what the policy itself does."""
-        spec = self._policy.spec.resized(sizes if self._is_open else {})
-        return PolicyGraph(self._policy.fitted_to(spec), self.real)
+        spec = self.policy.spec.resized(sizes if self._is_open else {})
+        return PolicyGraph(self.policy.fitted_to(spec), self.real)

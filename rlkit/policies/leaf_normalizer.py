@@ -41,7 +41,7 @@ class LeafNormalizer(Normalizer):
             part.statistics.add(own[is_real].reshape(-1, width))
 
     def blank(self) -> Normalizer:
-        return LeafNormalizer(self._spec, self._columns)
+        return LeafNormalizer(self._spec, self.columns)
 
     def merge(self, other: Any) -> None:
         for part, twin in zip(self._parts, other._parts, strict=True):
@@ -54,7 +54,7 @@ class LeafNormalizer(Normalizer):
             part.statistics.adopt(Scaling(*own))
 
     def scaling(self) -> Scaling:
-        arrays = np.outer([0, 1, np.inf], np.ones(len(self._columns)))
+        arrays = np.outer([0, 1, np.inf], np.ones(len(self.columns)))
         for part in self._parts:
             own = part.statistics.scaling().describe().values()
             arrays[:, part.places] = np.array([*own])[:, None]

@@ -101,7 +101,7 @@ class Normalizer(Moments):
 
     def __init__(self, columns: Array, damps_sparse: bool = False) -> None:
         super().__init__(len(columns))
-        self._columns, self.is_on = columns, bool(columns.any())
+        self.columns, self.is_on = columns, bool(columns.any())
         self._nonzeros = np.zeros(len(columns)) if damps_sparse else None
 
     def add(self, rows: Array) -> None:
@@ -118,14 +118,14 @@ class Normalizer(Moments):
         if self._nonzeros is not None:  # A rare value then has about size 1, however rare it is.
             scale *= np.sqrt((self._nonzeros + 1) / (self.count + 1))
         return Scaling(
-            mean=np.where(self._columns, self.mean, 0.0),
-            scale=np.where(self._columns, scale, 1.0),
-            limit=np.where(self._columns, _LIMIT, np.inf),
+            mean=np.where(self.columns, self.mean, 0.0),
+            scale=np.where(self.columns, scale, 1.0),
+            limit=np.where(self.columns, _LIMIT, np.inf),
         )
 
     def blank(self) -> "Normalizer":
         """One like it that has seen nothing, to `merge` later."""
-        return Normalizer(self._columns)
+        return Normalizer(self.columns)
 
     def adopt(self, scaling: Scaling) -> None:
         """Takes over a trained policy's scaling, with the weight of many samples."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from scripts.benchmarks import scoring, unseen
+from scripts.benchmarks import real_problems, scoring, unseen
 from scripts.benchmarks.runner import Row, Target
 from scripts.benchmarks.scoring import nash_conv, success_rate
 from scripts.benchmarks.tables import Table
@@ -354,6 +354,8 @@ TABLES = {
     "few_steps": Table(few_steps()),
     "demonstrations": Table(demonstrations()),
     "offline_dqn": Table(offline_dqn()),
+    "entities": Table(real_problems.entities()),
+    "cost_limits": Table(real_problems.cost_limits()),
     "search": Table(search()),
     "several_agents": Table(several_agents()),
     "abilities": Table(abilities()),

@@ -139,14 +139,14 @@ class LearningTest(parameterized.TestCase):
             "SAC",
             1.0,
             8000,
-            {"hidden_sizes": (16,), "batch_size": 32, "rollout_steps": 100, "warmup_steps": 200},
+            {"hidden_sizes": (16,), "batch_size": 32, "rollout_steps": 100},
         ),
     )
     def test_it_spends_about_what_it_may_in_any_units(self, algo, unit, steps, settings):
         make = functools.partial(Throttle, unit)
-        with warnings.catch_warnings(action="ignore"):
-            with getattr(rlkit, algo)(make, cost_limits={"fuel": 3 * unit}, **settings) as agent:
-                policy = agent.train(steps, progress=False).policy
+        agent = getattr(rlkit, algo)(make, cost_limits={"fuel": 3 * unit}, **settings)
+        with agent, warnings.catch_warnings(action="ignore"):
+            policy = agent.train(steps, progress=False).policy
         result = rlkit.evaluate(policy, make, 100, deterministic=False, info_keys=["fuel"])
         self.assertBetween(
             np.mean(result.info_sums["fuel"]) / unit, 2, 3.8

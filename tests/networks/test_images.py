@@ -6,6 +6,7 @@ from gymnasium import spaces
 import rlkit
 from rlkit.networks.backend import keras, tf
 from rlkit.networks.encoding.factory import EncoderFactory
+from rlkit.networks.encoding.frozen_encoder import FrozenEncoder
 from rlkit.spaces import EnvSpec
 from tests.support.agents import actor_of, eagerly, flat_weights, iterate, tiny
 from tests.support.envs import Scripted, box, scripted
@@ -23,7 +24,7 @@ def encoder_for(space, images="auto"):
 def features_of(space, observation, images="auto"):
     encoder, layout = encoder_for(space, images)
     record = layout.pack([observation])
-    return encoder.snapshot()(record["vector"].astype(np.float32), record["pixels"])
+    return FrozenEncoder(encoder)(record["vector"].astype(np.float32), record["pixels"])
 
 
 def embedding(ids, count=50):

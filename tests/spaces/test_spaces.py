@@ -62,8 +62,6 @@ class ObservationTest(parameterized.TestCase):
 
     @parameterized.parameters(
         (spaces.Text(4), "Text"),
-        (spaces.Graph(box(), None), "Graph"),
-        (spaces.Sequence(box()), "Sequence"),
         (spaces.OneOf([box(), spaces.Discrete(2)]), "OneOf"),
     )
     def test_unsupported_space_is_named(self, space, kind):

@@ -49,7 +49,7 @@ class KeyOrderTest(parameterized.TestCase):
 class UnsupportedLeafTest(parameterized.TestCase):
     @parameterized.parameters(
         (spaces.Dict(image=box(), mission=spaces.Text(5), side=spaces.Discrete(2)), 2),
-        (spaces.Dict(a=spaces.Text(5), b=box(), c=spaces.Tuple((spaces.Sequence(box()),))), 1),
+        (spaces.Dict(a=spaces.Text(5), b=box(), c=spaces.Tuple((spaces.OneOf([box()]),))), 1),
         (spaces.Tuple((spaces.Text(5), box())), 1),
     )
     def test_error_shows_a_line_that_drops_it(self, space, kept):

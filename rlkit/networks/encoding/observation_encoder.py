@@ -33,7 +33,7 @@ class ObservationEncoder(keras.Model):
     ) -> None:
         require_usable_tensorflow()
         super().__init__(name="encoder", dtype="float32")
-        self.builder, self.source, self.layout, self._seed = builder, source, layout, seed
+        self.builder, self.source, self.layout, self.seed = builder, source, layout, seed
         self.build()
         # The weights are arguments, so that one trace serves every snapshot and every batch size.
         weights = [tf.TensorSpec(v.shape, v.dtype) for v in self.weights]
@@ -42,7 +42,7 @@ class ObservationEncoder(keras.Model):
         )
 
     def build(self, input_shape: object = None) -> None:
-        with seeded_keras(self._seed):
+        with seeded_keras(self.seed):
             self.model = self.new_model()
             with self.naming_faults():
                 # An eager call builds whatever the model's own build() left out.

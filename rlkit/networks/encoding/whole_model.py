@@ -41,7 +41,7 @@ class WholeModel(ObservationEncoder):
         self.width = self.ports.width + self.ports.log_std_width
 
     def _build_models(self) -> None:
-        with seeded_keras(self._seed):
+        with seeded_keras(self.seed):
             self.models = [self.new_model() for _ in range(self.ports.seats or 1)]
             with self.naming_faults():
                 self.call(self.probe())
