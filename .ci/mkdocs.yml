@@ -23,6 +23,9 @@ nav:
       - own-env.md
       - real-envs.md
       - images.md
+      - entities.md
+      - cost-limits.md
+      - own-networks.md
       - several-agents.md
       - demonstrations.md
       - not-learning.md

@@ -28,8 +28,9 @@ GUIDES = (
     "scaling",
     "extending",
     "several-agents",
+    "own-networks",
     *if_long("own-env", "own-game", "runs", "real-envs", "fine-tuning", "large-games"),
-    *if_long("demonstrations", "tuning"),
+    *if_long("demonstrations", "tuning", "entities", "cost-limits"),
 )
 
 

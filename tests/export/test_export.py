@@ -173,7 +173,7 @@ class ExportTest(parameterized.TestCase):
         with warnings.catch_warnings(action="ignore"):
             graph = PolicyGraph(policy.actor, real)
         inputs = graph.examples(np.random.default_rng(0), 5)
-        outputs = graph(
+        outputs = graph.in_tensorflow(
             {n: tf.constant(x.astype(graph.inputs[n].dtype)) for n, x in inputs.items()}
         )
         self.assertLess(graph.error(inputs, {k: v.numpy() for k, v in outputs.items()}), 1e-5)
