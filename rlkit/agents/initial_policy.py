@@ -48,6 +48,9 @@ def inherited_settings(actor: Actor | None, config: Config) -> State:
     settings |= settings_of(spec.observations.tree, spec.actions.tree)
     if (first := next(iter(actor.network.row_layers.values()), None)) is not None:
         settings["row_size"] = len(first.bias)
+        if any(leaf.treatment.part == "edge_links" for leaf in spec.observations.tree.leaves):
+            rounds = {name.partition("round_")[2] for name in actor.network.row_layers} - {""}
+            settings["message_rounds"] = len(rounds)
     if "hidden_sizes" not in sources_of(config) and not isinstance(actor.network, ModelNetwork):
         name = "actor_hidden_sizes" if "actor_hidden_sizes" in vars(config) else "hidden_sizes"
         settings[name] = tuple(len(layer.bias) for layer in actor.network.hidden)

@@ -30,18 +30,13 @@ class Multipliers:
     def __init__(self, limits: Mapping[str, float], gain: float = _PROPORTIONAL_GAIN) -> None:
         self._gain = gain
         self._keys, given = list(limits), np.array([*limits.values()], float)
-        self._aims, self._least_errors = (
-            given - _MARGIN * abs(given),
-            _LEAST_ERROR * abs(given) + 1e-100,
-        )
+        self._aims = given - _MARGIN * abs(given)
+        self._least_errors = _LEAST_ERROR * abs(given) + 1e-100
         self._spreads = Moments(1 + len(limits))  # Of each step's reward and costs.
-        self._integrals, self._proportionals = (
-            np.full(len(limits), _LOG_START),
-            np.zeros(len(limits)),
-        )
-        self._means, self._variances = np.zeros(
-            (2, 2, len(limits))
-        )  # The first of costs and lengths.
+        self._integrals = np.full(len(limits), _LOG_START)
+        self._proportionals = np.zeros(len(limits))
+        self._means = np.zeros((2, len(limits)))  # Of recent episodes' sums and lengths.
+        self._variances = np.zeros((2, len(limits)))
         self._episodes, self._usual_length = 0, 0.0
 
     def observe(self, rollout: Rollout, *, is_policy: bool = True) -> None:
@@ -59,14 +54,8 @@ class Multipliers:
         """Takes the episodes that have just ended, as [episodes, costs]. Each counts alike."""
         count, usual = len(sums), self._usual_length or lengths.mean()
         self._episodes += count
-        rate, spread_rate, length_rate = (
-            min(count / min(self._episodes, most), 1)
-            for most in (
-                min(_EPISODES, _MOST_STEPS / usual),
-                _MOST_STEPS / usual,
-                _LENGTH_STEPS / usual,
-            )
-        )
+        spans = min(_EPISODES, _MOST_STEPS / usual), _MOST_STEPS / usual, _LENGTH_STEPS / usual
+        rate, spread_rate, length_rate = (min(count / min(self._episodes, x), 1) for x in spans)
         self._means += rate * (np.mean([sums, lengths], axis=1) - self._means)
         cost, length = self._means
         # Of the sums, and of what is left of them beside the lengths.
@@ -84,9 +73,8 @@ class Multipliers:
         self._integrals = np.clip(self._integrals + change, *_LOG_RANGE)
 
         # The quick part goes by the cost of a step, which is free of the luck in episodes' lengths.
-        excess = (cost / length * usual - self._aims) / self._error(
-            self._variances[1], count / rate
-        )
+        error = self._error(self._variances[1], count / rate)
+        excess = (cost / length * usual - self._aims) / error
         self._proportionals = self._gain * excess.clip(-_MOST_PROPORTIONAL, _MOST_PROPORTIONAL)
 
     def _error(self, variance: Array, episodes: float) -> Array:

@@ -12,11 +12,12 @@ from rlkit.core.array_ops import NUMPY
 from rlkit.core.errors import SpaceError
 from rlkit.spaces.actions import ActionLayout
 from rlkit.spaces.entities import EVALUATION_MARGIN, UNTRAINED, EntityOptions, declared, room_for
+from rlkit.spaces.from_gymnasium import declared_paths
 from rlkit.spaces.masks import GivenMask, KindsSeen, Mask, ObservedMask, RowMask
 from rlkit.spaces.network_inputs import NetworkInputs
 from rlkit.spaces.observations import ObservationLayout
 from rlkit.spaces.ragged import MAX_EDGES, MAX_ROWS
-from rlkit.spaces.tree import Sizes, SpaceTree, declared_paths
+from rlkit.spaces.tree import Sizes, SpaceTree
 
 _RESETS = 32  # That show how long a Sequence or a Graph gets.
 
@@ -158,9 +159,10 @@ class EnvSpec:
         """
         observations, actions = _trees_of(env)
         own = self.resized(self._sizes_in(env, observations, actions)) if self.has_tables else self
-        own.check_matches(env, "The policy", ignores_hidden=True)
+        own = own.with_trees(own.observations.tree.lenient(), own.actions.tree)
+        own.check_matches(env, "The policy")
         choosing = SpaceTree("action", actions.nesting, own.actions.tree.leaves)
-        return self.with_trees(own.observations.tree.lenient(), choosing)
+        return self.with_trees(own.observations.tree, choosing)
 
     def _sizes_in(self, env: Any, observations: SpaceTree, actions: SpaceTree) -> Sizes:
         tree, theirs = self.observations.tree, {x.path: x for x in observations.leaves}
@@ -178,11 +180,11 @@ class EnvSpec:
         picks = [x for x in self.actions.tree.leaves if x.path in options]
         return sizes | {leaf.axis: options[leaf.path] for leaf in picks if leaf.axis}
 
-    def check_matches(self, env: Any, owner: str, *, ignores_hidden: bool = False) -> None:
+    def check_matches(self, env: Any, owner: str) -> None:
         """Raises unless `env` has the spaces that `owner` was made for."""
         (observations, actions), own = _trees_of(env), self.observations.tree
         observations = observations.resized(own.sizes)
-        if ignores_hidden and self.has_hidden:
+        if own.is_lenient and self.has_hidden:
             hidden = {leaf.path for leaf in own.leaves if leaf.treatment.is_critic_only}
             own, observations = (
                 tree.only([x for x in tree.leaves if x.path not in hidden])

@@ -1,7 +1,6 @@
 """A Gymnasium space as plain data: its leaves in a fixed order, and how they nest."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Self, TypeAlias, get_args
 
@@ -11,16 +10,12 @@ from gymnasium import spaces as gym_spaces
 from rlkit.core.aliases import State
 from rlkit.core.errors import SpaceError, brief
 from rlkit.spaces import ragged
+from rlkit.spaces.from_gymnasium import Nesting, check_depth, check_options, key_order, leaves_of
 from rlkit.spaces.images import by_dtype, treatments
 from rlkit.spaces.leaf import Key, Kind, Leaf, Treatment, path_name
 from rlkit.spaces.ragged import Padded
 
-Nesting: TypeAlias = "int | dict[Key, Nesting] | tuple[Nesting, ...]"  # An int indexes the leaves.
 Sizes: TypeAlias = dict[tuple[str, bool], int]  # By `Leaf.axis`.
-
-MAX_DEPTH = 200  # Of Dicts and Tuples. Python's recursion limit is not much further.
-MAX_OPTIONS = 2**23  # Of all discrete leaves together. Each is an input or an output of a network.
-_SUPPORTED = (gym_spaces.Box, gym_spaces.Discrete, gym_spaces.MultiDiscrete, gym_spaces.MultiBinary)
 
 
 class SpaceTree:
@@ -45,34 +40,11 @@ class SpaceTree:
             if leaf.kind != "Box":
                 spans = leaf.high.astype(np.float64) - leaf.low + leaf.is_categorical
                 options += float(spans.sum())
-                _check_options(options, leaf.name)
+                check_options(options, leaf.name)
 
     @classmethod
     def of(cls, space: Any, role: str, images: str = "auto", mask_key: str | None = None) -> Self:
-        leaves: list[Leaf] = []
-
-        def visit(node: Any, path: tuple[Key, ...], row_of: Treatment | None = None) -> Nesting:
-            _check_depth(role, path)
-            if isinstance(node, gym_spaces.Dict):
-                keys = [_plain_key(key, role, path) for key in node.spaces]
-                ordered = sorted(keys, key=_key_order)
-                parts = {k: visit(node[k], (*path, k), row_of) for k in ordered}  # type: ignore[index]
-                return {key: parts[key] for key in keys} if role == "action" else parts
-            if isinstance(node, gym_spaces.Tuple):
-                return tuple(visit(x, (*path, i), row_of) for i, x in enumerate(node.spaces))
-            if (kind := ragged.kind_of(node)) and role == "observation" and not row_of:
-                table, nested = "/".join(map(str, path)) or role, Padded(kind, {})
-                for key, (part, child) in ragged.parts_of(node).items():
-                    own = Treatment(is_raw=part == "edge_links", table=table, part=part)
-                    nested[key] = visit(child, (*path, key), own)
-                return nested
-            if not isinstance(node, _SUPPORTED):
-                raise _unsupported(node, role, path, space)
-            leaf = _leaf_of(node, role, path)
-            leaves.append(_as_one_row(leaf, row_of) if row_of else leaf)
-            return len(leaves) - 1
-
-        nesting = visit(space, ())
+        nesting, leaves = leaves_of(space, role)
         plain = {index: leaf for index, leaf in enumerate(leaves) if not leaf.axis}
         rule = images if role == "observation" else "uint8"
         for index, own in zip(plain, treatments([*plain.values()], rule, mask_key), strict=True):
@@ -239,7 +211,7 @@ class SpaceTree:
 
         def visit(nesting: Nesting) -> State:
             if isinstance(nesting, dict):
-                keys = sorted(nesting, key=_key_order)
+                keys = sorted(nesting, key=key_order)
                 order: State = {} if keys == list(nesting) else {"order": list(nesting)}
                 order |= {"padded": nesting.kind} if isinstance(nesting, Padded) else {}
                 return {"kind": "Dict", "items": [[k, visit(nesting[k])] for k in keys], **order}
@@ -258,7 +230,7 @@ class SpaceTree:
         leaves: list[Leaf] = []
 
         def visit(node: State, path: tuple[Key, ...]) -> Nesting:
-            _check_depth(role, path)
+            check_depth(role, path)
             if node["kind"] == "Dict":
                 parts = {key: visit(child, (*path, key)) for key, child in node["items"]}
                 parts = {key: parts[key] for key in node.get("order", ())} | parts
@@ -273,34 +245,6 @@ class SpaceTree:
             return len(leaves) - 1
 
         return cls(role, visit(description, ()), leaves)
-
-
-def declared_paths(space: Any) -> list[tuple[Key, ...]]:
-    """The paths of the leaves in the order that the space itself lists them."""
-    if isinstance(space, gym_spaces.Dict):
-        return [(key, *path) for key, child in space.items() for path in declared_paths(child)]
-    if isinstance(space, gym_spaces.Tuple):
-        return [(i, *path) for i, child in enumerate(space) for path in declared_paths(child)]
-    return [()]
-
-
-def _leaf_of(space: Any, role: str, path: tuple[Key, ...]) -> Leaf:
-    kind: Kind
-    if isinstance(space, gym_spaces.Box):
-        kind, low, high = "Box", space.low, space.high
-    elif isinstance(space, gym_spaces.Discrete):
-        kind, low, high = "Discrete", space.start, space.start + (space.n - 1)
-    elif isinstance(space, gym_spaces.MultiDiscrete):
-        kind, low, high = "MultiDiscrete", space.start, space.start + (space.nvec - 1)
-    else:
-        _check_options(math.prod(space.shape), path_name(role, path))  # Before the RAM is taken.
-        kind, low, high = "MultiBinary", np.zeros(space.shape), np.ones(space.shape)
-    return Leaf(role, path, kind, np.array(low, space.dtype), np.array(high, space.dtype))
-
-
-def _as_one_row(leaf: Leaf, treatment: Treatment) -> Leaf:
-    kind: Kind = "MultiDiscrete" if leaf.kind == "Discrete" else leaf.kind
-    return Leaf(leaf.role, leaf.path, kind, leaf.low[None], leaf.high[None], treatment)
 
 
 def _first_row(leaf: Leaf) -> Leaf:
@@ -321,65 +265,6 @@ def _hidden_paths(leaves: Sequence[Leaf]) -> set[tuple[Key, ...]]:
     for leaf in leaves:
         paths[leaf.treatment.is_critic_only] |= {leaf.path[:n] for n in range(len(leaf.path) + 1)}
     return paths[True] - paths[False]
-
-
-def _check_depth(role: str, path: tuple[Key, ...]) -> None:
-    if len(path) > MAX_DEPTH:
-        raise SpaceError(
-            f"The {role} space nests Dicts and Tuples more than {MAX_DEPTH} deep, which is the "
-            "limit. Flatten it in a wrapper."
-        )
-
-
-def _check_options(options: float, name: str) -> None:
-    if options > MAX_OPTIONS:
-        raise SpaceError(
-            f"With {name}, the discrete parts of the space have {options:,.0f} options, and the "
-            f"limit is {MAX_OPTIONS:,}: each is a unit of the network. Split a large Discrete into "
-            "a MultiDiscrete, or observe ids in an integer Box and embed them in an encoder."
-        )
-
-
-def _unsupported(node: Any, role: str, path: tuple[Key, ...], whole: Any) -> SpaceError:
-    remedy = "Convert it in a wrapper."
-    if type(node).__module__.partition(".")[0] == "gym":
-        remedy = "Use gymnasium.spaces, not gym.spaces."
-    elif role == "observation" and path:
-        parts = whole.items() if isinstance(whole, gym_spaces.Dict) else enumerate(whole)
-        if kept := [_plain_key(key, role, ()) for key, part in parts if _is_supported(part)]:
-            remedy = (
-                f"Convert it in a wrapper, or drop {path_name(role, path[:1])} with: "
-                f"env = gymnasium.wrappers.FilterObservation(env, {kept})"
-            )
-    return SpaceError(
-        f"The space of {path_name(role, path)} is {type(node).__name__}, but rlkit takes Box, "
-        f"Discrete, MultiDiscrete and MultiBinary, in any nesting of Dict and Tuple. An "
-        f"observation may also have a Sequence or a Graph of those. {remedy}"
-    )
-
-
-def _is_supported(space: Any) -> bool:
-    nodes = [space]
-    for node in nodes:
-        if isinstance(node, gym_spaces.Dict | gym_spaces.Tuple):
-            nodes += node.values() if isinstance(node, gym_spaces.Dict) else node.spaces
-        elif not (isinstance(node, _SUPPORTED) or ragged.kind_of(node)):
-            return False
-    return True
-
-
-def _plain_key(key: Any, role: str, path: tuple[Key, ...]) -> Key:
-    if isinstance(key, str):
-        return str.__str__(key)
-    if isinstance(key, int | np.integer):
-        return int(key)
-    raise SpaceError(
-        f"The space of {path_name(role, path)} has the key {brief(key)}. Use strings or integers."
-    )
-
-
-def _key_order(key: Key) -> tuple[bool, Key]:
-    return isinstance(key, str), key
 
 
 def _nest(nesting: Nesting, values: Sequence[Any]) -> Any:

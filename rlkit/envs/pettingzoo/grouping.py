@@ -1,5 +1,6 @@
 """Decides which agents share a policy, and what those policies observe."""
 
+import contextlib
 import dataclasses
 import fnmatch
 import re
@@ -163,9 +164,10 @@ def _groups_played_by(spec: Any, env: Any, free: dict[str, Any]) -> list[Group]:
     for group in trained:
         if agents := tuple(agent for agent in group.agents if agent in free):
             groups.append(dataclasses.replace(group, agents=agents))
+            with contextlib.suppress(SpaceError):  # The next check names the agent.
+                own = group.spec.acting_in(_spaces(env, free[agents[0]], group.identities))
+                groups[-1] = dataclasses.replace(groups[-1], spec=own)
             _require_spaces(groups[-1], env, free, "The policy")
-            own = group.spec.acting_in(_spaces(env, free[agents[0]], group.identities))
-            groups[-1] = dataclasses.replace(groups[-1], spec=own)
     for agent in sorted(free.keys() - {agent for group in groups for agent in group.agents}):
         raise ConfigError(f"No policy plays the agent {agent!r}. Give one in fixed_policies.")
     return groups

@@ -100,19 +100,14 @@ class WholeModel(ObservationEncoder):
 
     def _outputs(self, model: keras.Layer, leaves: list[Tensor], more: Tensor) -> Any:
         ports, leaves = self.ports, self._without_padding(leaves)
-        named, arguments = (
-            dict(zip(self._names(), leaves, strict=True)),
-            [self.layout.tree.nest(leaves)],
-        )
+        named = dict(zip(self._names(), leaves, strict=True))
+        arguments = [self.layout.tree.nest(leaves)]
         if self._has_second:
-            parts = ports.second_parts(
-                ports.probe()["more"][[0] * len(leaves[0])] if more is None else more
-            )
-            named |= zip(ports.second_names(), parts, strict=True)
-            is_wanted = needed_arguments(self.builder) != 1 and not isinstance(
-                model, keras.Sequential
-            )
-            arguments += [ports.nest_second(parts)] * is_wanted
+            if more is None:  # The check for ids varies only the observation.
+                more = tf.zeros((len(leaves[0]), ports.more_width))
+            named |= zip(ports.second_names(), parts := ports.second_parts(more), strict=True)
+            is_single = isinstance(model, keras.Sequential) or needed_arguments(self.builder) == 1
+            arguments += [] if is_single else [ports.nest_second(parts)]
         wanted = getattr(model, "input", None)
         if wanted is not None and all(x.name in named for x in keras.tree.flatten(wanted)):
             arguments = [keras.tree.map_structure(lambda x: named[x.name], wanted)]
