@@ -36,6 +36,8 @@ _REPLAY_BYTES = 2 * 10**9  # For observations with tables, which are stored with
 _FOR_TABLES: State = {"epochs": 4, "value_epochs": 4}  # Each step teaches the layers many rows.
 # A policy circles around its limit, and a few lucky episodes must not make it the best.
 _FOR_LIMITS = {"policy_averaging": 0.2, "evaluation_episodes": 50}
+# A policy without noise could not follow its multipliers, and would leave no margin to its limit.
+_LIMITS_BONUS = 0.03
 _LEAST_ROLLOUT = 32  # Steps of each env, below which advantages see too little of what follows.
 # Episodes are short, and a policy that stops exploring cannot follow the others' changes.
 _FOR_SEVERAL_AGENTS = {"discount": 0.95, "learning_rate": 1e-3, "entropy_bonus": 0.01}
@@ -89,10 +91,8 @@ class EnvTask(Task):
             steps = vars(config).get("rollout_steps", 0) * usual // count
             defaults = {"num_envs": count, "rollout_steps": max(steps, _LEAST_ROLLOUT)}
         defaults |= defaults_for_tables(self._collector, config)
-        if limits_of(
-            config
-        ):  # A policy that is sure of its choices could not follow its multipliers.
-            defaults |= _FOR_LIMITS | ({} if self.widths.boxes else {"entropy_bonus": 0.03})
+        if limits_of(config):
+            defaults |= _FOR_LIMITS | {"entropy_bonus": _LIMITS_BONUS / (self.widths.boxes or 1)}
         if isinstance(spec := self._collector.spec, JointSpec):
             is_discrete = not any(group.spec.actions.box_width for group in spec.groups)
             defaults |= _FOR_SEVERAL_AGENTS | (
