@@ -51,7 +51,7 @@ class TableGraph(PolicyGraph):
         whole, actions = self.inputs.pop("action_mask"), self.policy.spec.actions
         for name, index in self.output_leaves.items():
             if (leaf := actions.tree.leaves[index]).kind != "Box":
-                width = int(leaf.choice_counts().sum()) if leaf.is_categorical else leaf.size
+                width = leaf.flat_width
                 port = dataclasses.replace(whole, shape=(width,))
                 name = f"{name}_mask" if len(actions.discrete_leaves) > 1 else "action_mask"
                 self.inputs[name], self._mask_ports[index] = (
@@ -159,7 +159,7 @@ class TableGraph(PolicyGraph):
         joined = inputs.pop("action_mask", np.zeros(0))
         for index, name in self._mask_ports.items():
             leaf = twin.spec.actions.tree.leaves[index]
-            width = int(leaf.choice_counts().sum()) if leaf.is_categorical else leaf.size
+            width = leaf.flat_width
             inputs[name], joined = np.split(joined, [width], axis=1)
             inputs[name][:, 0] += bool(leaf.axis) * (1 - inputs[name][:, 0])
         return inputs

@@ -176,7 +176,7 @@ class NumpyNetwork:
         )
         if not rows:
             return moved
-        # A table's rows are no longer those of the members, so each member plays by itself.
+        # A batch of packed rows has no axis for the members, so each member plays by itself.
         each = (functools.partial(_of_member, index) for index in range(len(offsets)))
         return Members.of(self, [*map(moved.with_layers, each)])
 

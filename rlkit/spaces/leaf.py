@@ -122,6 +122,11 @@ class Leaf:
         low, high = (np.repeat(np.asarray(end)[None], count, axis=0) for end in ends)
         return dataclasses.replace(self, low=low, high=high)
 
+    @property
+    def flat_width(self) -> int:
+        """Its columns in a flat observation or a mask: one for each option, or else each component."""
+        return int(self.choice_counts().sum()) if self.is_categorical else self.size
+
     def choice_counts(self) -> Array:
         """The number of values of each component of a leaf that is not a Box."""
         return self.high.ravel().astype(np.int64) - self.low.ravel().astype(np.int64) + 1

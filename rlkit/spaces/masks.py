@@ -193,7 +193,7 @@ class GivenMask(Mask):
 
 
 def _flag_count(choices: list[Leaf]) -> int:
-    return sum(int(c.choice_counts().sum()) if c.is_categorical else c.size for c in choices)
+    return sum(leaf.flat_width for leaf in choices)
 
 
 def _needs(choices: list[Leaf]) -> str:

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rlkit.core.array_ops import Ops
+from rlkit.core.aliases import Array
+from rlkit.core.array_ops import NUMPY, Ops
 from rlkit.spaces.actions import ActionLayout
 from rlkit.spaces.leaf import Part
 from rlkit.spaces.observations import ObservationLayout
@@ -78,6 +79,10 @@ class NetworkInputs:
     def plain(self, ops: Ops, vector: Any, pixels: Any) -> tuple[Any, Any]:
         """The `vector` and `pixels` of `layout`."""
         return _joined(ops, vector, self._runs[False]), _joined(ops, pixels, self._runs[True])
+
+    def of_columns(self, values: Array) -> Array:
+        """Takes a value for each column of the whole `vector`, and keeps those of `layout`."""
+        return self.plain(NUMPY, values[None], None)[0][0]
 
     def tables_in(self, ops: Ops, vector: Any) -> list[TableBatch]:
         def rows_of(index: int) -> Any:

@@ -51,7 +51,7 @@ class ObservationLayout:
                 self.columns.append(slice(self.pixel_width, self.pixel_width + leaf.size))
                 self.pixel_width += leaf.size
             else:
-                width = int(leaf.choice_counts().sum()) if leaf.is_categorical else leaf.size
+                width = leaf.flat_width
                 self.columns.append(slice(self.vector_width, self.vector_width + width))
                 self.vector_width += width
         self.width = self.vector_width + self.pixel_width

@@ -8,7 +8,6 @@ import gymnasium
 import numpy as np
 
 from rlkit.core.aliases import Array, State
-from rlkit.core.array_ops import NUMPY
 from rlkit.core.errors import SpaceError
 from rlkit.spaces.actions import ActionLayout
 from rlkit.spaces.entities import EVALUATION_MARGIN, UNTRAINED, EntityOptions, declared, room_for
@@ -208,7 +207,7 @@ class EnvSpec:
     def seen_by_policy(self, columns: Array) -> Array:
         """Takes a number for each column of `vector`, and drops those that only critics see."""
         inputs = self.network_inputs(keeps_tables=True)
-        return inputs.plain(NUMPY, columns[None], None)[0][0] if inputs else columns
+        return inputs.of_columns(columns) if inputs else columns
 
     def check_same(self, other: "EnvSpec", owner: str) -> None:
         self._check_trees(

@@ -5,7 +5,6 @@ import re
 
 from rlkit.core import references, seeding
 from rlkit.core.aliases import Array
-from rlkit.core.array_ops import NUMPY
 from rlkit.core.errors import ConfigError, brief
 from rlkit.networks.backend import keras, tf
 from rlkit.networks.encoding.id_check import require_unscaled_ids
@@ -120,9 +119,7 @@ class ModelFactory:
 
 
 def _seen(columns: Array | None, inputs: NetworkInputs | None) -> Array | None:
-    return (
-        columns if columns is None or not inputs else inputs.plain(NUMPY, columns[None], None)[0][0]
-    )
+    return columns if columns is None or not inputs else inputs.of_columns(columns)
 
 
 def _admitted(

@@ -211,10 +211,7 @@ def features_of(network: keras.Model, inputs: Mapping[str, Tensor]) -> Tensor:
     """What a network's first dense layer takes of a batch of observations."""
     if "features" in inputs:
         return inputs["features"]
-    observation = inputs["vector"], inputs.get("pixels")
-    if network.inputs_read is not None:
-        observation = network.inputs_read.plain(_OPS, *observation)
-    return features(_OPS, network, *observation)
+    return features(_OPS, network, inputs["vector"], inputs.get("pixels"))
 
 
 def plain_inputs(
