@@ -158,10 +158,14 @@ def alpha_zero() -> list[Row]:
 
 
 def ppo_in_stages(job: Job) -> list[Any]:
+    """The policies at the ends of eleven equal parts of the row's seconds."""
     row = job.row
+
+    def train_to(seconds: float) -> Any:
+        return agent.train(10**12, callback=lambda x: x["seconds"] >= seconds, progress=False)
+
     with rlkit.PPO(row.task, seed=job.seed, **row.settings) as agent:
-        ends = (row.budget * stage // 11 for stage in range(1, 12))
-        return [agent.train(until=end, progress=False).policy for end in ends]
+        return [train_to(row.budget * stage / 11).policy for stage in range(1, 12)]
 
 
 def against_earlier(train: Any, job: Job) -> Scores:
@@ -173,7 +177,7 @@ def against_earlier(train: Any, job: Job) -> Scores:
 
 
 def opponent_pool() -> list[Row]:
-    row = Row(ppo_in_stages, FOUR, 1_100_000, against_earlier, seeds=(0, 1), digits=".2f")
+    row = Row(ppo_in_stages, FOUR, 1800, against_earlier, "seconds", seeds=(0, 1), digits=".2f")
     pooled = replace(row, settings={"opponent_pool": 16}, targets=(Target(_EARLIER, -0.1),))
     return [replace(pooled, label="PPO, `opponent_pool=16`"), replace(row, label="PPO")]
 
