@@ -6,8 +6,9 @@ better policy than the network's, and a value. On minibatches of the latest posi
     KL(searched policy || policy) + (value - target) ** 2.
 
 Departures: Gumbel search (Danihelka et al. 2022) improves the policy with few simulations; a value's target
-mixes the later searches' values with the payoff; each player has a value, and chance nodes are sampled; a few
-moves are uniform; the network is an MLP, and the result has an average of its latest weights.
+mixes the later searches' values with the payoff; each player has a value; chance nodes are sampled, and their
+luck is taken out of the targets; a few moves are uniform; the network is an MLP, and the result has an
+average of its latest weights.
 """
 
 import math
@@ -26,6 +27,7 @@ from rlkit.games.loading import GameLike
 from rlkit.learners.games import GameLearner
 from rlkit.learners.minibatches import Tensors
 from rlkit.networks.lazy import Tensor, nn, tf
+from rlkit.policies.strategies.counts import COUNTS_SOURCE
 from rlkit.policies.strategies.strategy import NetworkStrategy, Strategy
 from rlkit.settings import common
 from rlkit.settings.networks import GameInputSettings, NetworkSettings
@@ -140,4 +142,5 @@ class AlphaZero(Agent[AlphaZeroConfig, Strategy]):
     def defaults(self, task: Any, config: AlphaZeroConfig) -> State:
         """A smaller game's evaluations are exact, and may take longer than its training."""
         rated = {"evaluate_every": 10} if task.size > LARGE_HISTORIES else {}
-        return rated | super().defaults(task, config)
+        counts = {"encoder": COUNTS_SOURCE} if config.encoder == "auto" and task.spec.counts else {}
+        return rated | super().defaults(task, config) | counts

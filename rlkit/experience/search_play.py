@@ -27,6 +27,7 @@ from rlkit.settings.search_play import SearchPlaySettings
 from rlkit.workers.messages import Job
 
 _WINDOW_ROWS, _WINDOW_BYTES = 200_000, 500e6
+_REACH_WITHOUT_LUCK = 4
 _BLOCK_NUMBERS = 1 << 22  # In one call of the train step.
 
 
@@ -38,11 +39,28 @@ class Games(NamedTuple):
     simulations: int
 
 
-def lambda_returns(turns: Sequence[tuple[Array, Array, Array]], payoffs: Array) -> list[Array]:
-    """A turn has the games that made a move in it, their searches' values, and their lambdas."""
-    following, targets = payoffs.copy(), []
-    for games, values, lambdas in reversed(turns):
-        following[games] = values + lambdas[:, None] * (following[games] - values)
+class Turn(NamedTuple):
+    """One move in each of some games."""
+
+    games: Array
+    values: Array  # Of the searches.
+    guesses: Array  # The network's values.
+    lambdas: Array
+    meets_chance: Array  # Whether chance acts next.
+
+
+def lambda_returns(turns: Sequence[Turn], payoffs: Array) -> list[Array]:
+    """Across a chance node, only the network's error at the next position is carried back.
+
+    The search has averaged over the outcomes, so the one that came would add nothing but its luck.
+    Without that noise, an error can be carried several times as far.
+    """
+    following, errors, targets = payoffs.copy(), np.zeros_like(payoffs), []
+    for games, values, guesses, lambdas, meets_chance in reversed(turns):
+        carried = np.where(meets_chance[:, None], errors[games], following[games] - values)
+        rates = np.where(meets_chance, lambdas ** (1 / _REACH_WITHOUT_LUCK), lambdas)
+        following[games] = values + rates[:, None] * carried
+        errors[games] = following[games] - guesses
         targets.append(following[games])
     return targets[::-1]
 
@@ -61,7 +79,7 @@ class _Table:
     def _play(self, strategy: Strategy, config: Any, count: int, rng: np.random.Generator) -> Games:
         states = dict.fromkeys(range(count), self._game.new_initial_state())
         payoffs, unit = np.zeros((count, strategy.player_count)), strategy.value_unit or 1
-        seen, turns, simulations = list[tuple[Array, ...]](), list[tuple[Array, Array, Array]](), 0
+        seen, turns, simulations = list[tuple[Array, ...]](), list[Turn](), 0
         while states := _at_decisions(states, payoffs, rng):
             if len(turns) == MAX_DEPTH:
                 raise GameError(
@@ -75,17 +93,14 @@ class _Table:
                 strays, (legal * (1 + rng.random(legal.shape))).argmax(axis=1), found.actions
             )
             seen.append((players, tensors, legal, found.policies))
-            # What follows a uniform move says nothing of the position before it.
-            turns.append(
-                (
-                    np.array(list(states)),
-                    found.values,
-                    config.td_lambda * (actions == found.actions),
-                )
-            )
             moves = zip(states, roots, actions.tolist(), strict=True)
             with users_arithmetic():
                 states = {game: state.child(action) for game, state, action in moves}
+                by_chance = [not x.is_terminal() and x.is_chance_node() for x in states.values()]
+            # What follows a uniform move says nothing of the position before it.
+            lambdas = config.td_lambda * (actions == found.actions)
+            games = np.array(list(states))
+            turns.append(Turn(games, found.values, found.guesses, lambdas, np.array(by_chance)))
             simulations += found.simulations
         if not seen:
             return Games({}, payoffs, 0)

@@ -15,6 +15,7 @@ from rlkit.games.trees.playouts import Playouts, play_games, uniform_strategies
 from rlkit.games.trees.survey import Survey, survey
 from rlkit.policies.strategies.board import BOARD_SOURCE, Board
 from rlkit.policies.strategies.cards import CARDS_SOURCE, Deck
+from rlkit.policies.strategies.counts import COUNTS_SOURCE, Spans
 from rlkit.policies.strategies.game_inputs import Canonical, GameInputs, canonical_tensors
 
 LARGE_HISTORIES = 1e8
@@ -41,6 +42,10 @@ class GameSpec:
     def board(self) -> Board | None:
         return None if self.inputs.has_canonical else Board.of(self.facts.tensor_shape)
 
+    @property
+    def counts(self) -> Spans:
+        return () if self.inputs.has_canonical else self.facts.one_hot_spans
+
     @classmethod
     def of(cls, source: GameSource, encoder: str, use_canonical: bool) -> "GameSpec":
         game, facts, deck = source.game, survey(source.game), deck_of(source.game)
@@ -61,6 +66,11 @@ class GameSpec:
             raise ConfigError(
                 'encoder="board" needs tensors of two or three dimensions, with at least 3 rows and '
                 f"columns, and no canonical_tensor. This game's have the shape {facts.tensor_shape}."
+            )
+        if encoder == COUNTS_SOURCE and not spec.counts:
+            raise ConfigError(
+                'encoder="counts" needs tensors with a one-hot code of 16 to 1,024 columns, and no '
+                "canonical_tensor. Random play of this game showed no such code."
             )
         return spec
 

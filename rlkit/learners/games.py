@@ -8,7 +8,8 @@ from rlkit.learners.learner import Learner
 from rlkit.networks.lazy import nn
 from rlkit.networks.options import EncoderBuilder
 from rlkit.policies.strategies.board import BOARD_SOURCE
-from rlkit.policies.strategies.cards import CARDS_SOURCE
+from rlkit.policies.strategies.cards import CARDS_SOURCE, CardEncoder
+from rlkit.policies.strategies.counts import COUNTS_SOURCE, CountEncoder
 from rlkit.spaces import ActionLayout, ObservationLayout, SpaceTree
 
 
@@ -20,7 +21,10 @@ class GameLearner(Learner):
     def make_encoder_factory(self, given: EncoderBuilder | str | None) -> Any:
         deck, board, rng = self.spec.deck, self.spec.board, seeding.stream(self.seed, "encoder")
         if self.config.encoder == CARDS_SOURCE and deck:
-            return nn.GameLayers(lambda: nn.CardLayer(deck, self.spec.width))
+            return nn.GameLayers(lambda: nn.FixedLayer(CardEncoder.of(deck), self.spec.width))
+        if self.config.encoder == COUNTS_SOURCE:
+            counts = CountEncoder(self.spec.counts)
+            return nn.GameLayers(lambda: nn.FixedLayer(counts, self.spec.width))
         if self.config.encoder == BOARD_SOURCE and board:
             return nn.GameLayers(lambda: nn.BoardLayer(board, rng))
         layout = ObservationLayout.of_vector(self.spec.width)

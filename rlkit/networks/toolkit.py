@@ -4,7 +4,7 @@
 from rlkit.networks.backend import keras, require_usable_tensorflow
 from rlkit.networks.encoding.factory import EncoderFactory, ModelFactory, model_name, suits_xla
 from rlkit.networks.encoding.frozen_encoder import architecture_of, with_saved_weights
-from rlkit.networks.encoding.game_layers import BoardLayer, CardLayer, GameLayers
+from rlkit.networks.encoding.game_layers import BoardLayer, FixedLayer, GameLayers
 from rlkit.networks.encoding.model_ports import Ports
 from rlkit.networks.encoding.saved_encoders import builder_for
 from rlkit.networks.internals.freeing import free_dropped_traces

@@ -82,9 +82,9 @@ class RecurrentSettings(metaclass=Settings):
 
 
 def _check_game_encoder(text: str) -> None:
-    if text not in ("auto", "flat", "board", "cards", "custom") and ":" not in text:
+    if text not in ("auto", "flat", "board", "cards", "counts", "custom") and ":" not in text:
         raise ValueError(
-            'an encoder is "auto", "flat", "board", "cards" or "package.module:function"'
+            'an encoder is "auto", "flat", "board", "cards", "counts" or "package.module:function"'
         )
 
 
@@ -92,8 +92,9 @@ class GameInputSettings(metaclass=Settings):
     encoder: str = setting(
         "auto",
         "The network that reads the game's tensor first. board is convolutions for a tensor of "
-        "two or three dimensions, cards is the network for "
-        "universal_poker, and flat is no encoder. auto picks cards for large poker games. "
+        "two or three dimensions, cards is the network for universal_poker, counts adds a "
+        "thermometer code to long one-hot codes such as scores, and flat is no encoder. auto picks "
+        "cards for large poker games, and counts in AlphaZero if the tensor has such a code. "
         "package.module:function names your own.",
         parse=_check_game_encoder,
         fixed=True,

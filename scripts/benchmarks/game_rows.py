@@ -131,7 +131,7 @@ def holds_at_20(state: Any) -> dict[int, float]:
 
 
 def against_holding(policy: Any, job: Job) -> Scores:
-    return {_HOLDING: rlkit.match(policy.with_search(50), holds_at_20, job.row.task, 500).mean}
+    return {_HOLDING: rlkit.match(policy.with_search(50), holds_at_20, job.row.task, 1500).mean}
 
 
 def alpha_zero() -> list[Row]:

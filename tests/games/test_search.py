@@ -11,7 +11,7 @@ from absl.testing import parameterized
 from hypothesis import given, strategies as st
 
 import rlkit
-from rlkit.experience.search_play import lambda_returns
+from rlkit.experience.search_play import Turn, lambda_returns
 from rlkit.games.trees.hidden import hidden_in
 from rlkit.policies.strategies.search import search, seeing_ends
 from scripts.examples.bluff import Bluff
@@ -94,6 +94,18 @@ class SearchTest(parameterized.TestCase):
         self.assertEqual(found.actions[0], 1)
         self.assertAlmostEqual(found.values[0, 0], 0.2, delta=0.02)
 
+    @given(st.integers(2, 8), st.integers(0, 99))
+    def test_a_die_shows_every_face_before_it_repeats_one(self, faces, seed):
+        die = chance(*((1 / faces, (2.0**-face,)) for face in range(faces)))
+        game = TreeGame(Move(0, "", [0], {0: die, 1: (-9,)}))
+        found = searched(game, [game.new_initial_state()], 2 * faces, np.random.default_rng(seed))
+        self.assertAlmostEqual(found.values[0, 0], (2 - 2.0 ** (1 - faces)) / faces)
+
+    def test_a_small_edge_beats_a_prior_that_is_sure_of_the_other_move(self):
+        game = TreeGame(Move(0, "", [0], {0: chance((0.5, (1,)), (0.5, (-1,))), 1: (0.02,)}))
+        sure = np.array([[15.0, 0.0]]), np.zeros((1, 1))
+        self.assertEqual(search([game.new_initial_state()], lambda _: sure, 12, 1).actions[0], 1)
+
     @given(st.integers(1, 40), st.integers(1, 30), st.integers(0, 99))
     def test_it_spends_its_simulations_and_plays_a_legal_action(self, simulations, width, seed):
         game = TreeGame(
@@ -145,13 +157,23 @@ class HiddenTest(parameterized.TestCase):
 
 class AlphaZeroTest(parameterized.TestCase):
     def test_a_values_target_mixes_the_later_searches_until_a_uniform_move(self):
-        both, values = np.array([0, 1]), np.array([[0.2], [0.4]])
+        both, values, no = np.array([0, 1]), np.array([[0.2], [0.4]]), np.zeros(2, bool)
         turns = [
-            (both, values, np.array([0.5, 0.0])),
-            (both[:1], np.array([[0.6]]), np.array([0.5])),
+            Turn(both, values, -values, np.array([0.5, 0.0]), no),
+            Turn(both[:1], np.array([[0.6]]), np.array([[0.1]]), np.array([0.5]), no[:1]),
         ]
         first, second = lambda_returns(turns, np.array([[1.0], [-1.0]]))
         np.testing.assert_allclose([*first[:, 0], *second[:, 0]], [0.5, 0.4, 0.8])
+
+    def test_a_values_target_has_the_later_errors_and_none_of_the_luck(self):
+        """A coin leads to positions worth 0.9 and -0.5. The network puts both 0.1 too low."""
+        both, ones, worth = np.arange(2), np.ones(2), np.array([[0.9], [-0.5]])
+        before = np.full((2, 1), worth.mean() - 0.1)
+        turns = [
+            Turn(both, before, before, ones, ones > 0),
+            Turn(both, worth, worth - 0.1, ones, ones < 0),
+        ]
+        np.testing.assert_allclose(lambda_returns(turns, worth)[0], worth.mean())
 
     @pytest.mark.slow
     def test_it_learns_the_moves_and_the_values_of_a_race(self):

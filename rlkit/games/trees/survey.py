@@ -16,6 +16,7 @@ from rlkit.games.protocol import Game, GameState
 from rlkit.games.trees.game_tree import CHANCE, MAX_DEPTH, GameTree
 from rlkit.games.trees.playouts import walk
 from rlkit.games.trees.recall_checks import Names, findings, note_strings
+from rlkit.policies.strategies.counts import Spans, one_hot_spans
 from rlkit.policies.strategies.information_states import (
     INFORMATION_TENSOR,
     provides,
@@ -35,6 +36,7 @@ _REMEDY = (
 class Survey:
     tensor_shape: tuple[int, ...]
     input_scale: Array  # Brings the largest value seen in each column down to 1.
+    one_hot_spans: Spans
     histories: int
     information_states: int
     payoff_range: tuple[float, float]
@@ -89,6 +91,7 @@ def examine(game: Game, nodes: int = NODES, seed: int = 0, *, is_strict: bool = 
     return Survey(
         shape,
         1 / largest,
+        one_hot_spans(tensors),
         tree.nodes.size,
         len(set(names.values())),
         (payoffs.min(), payoffs.max()),

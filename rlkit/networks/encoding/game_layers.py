@@ -11,7 +11,8 @@ from rlkit.networks.tensor_ops import tensor_ops
 from rlkit.networks.variables import read
 from rlkit.policies.numpy_network import Dense, Encoder
 from rlkit.policies.strategies.board import Board, BoardEncoder
-from rlkit.policies.strategies.cards import CardEncoder, Deck
+from rlkit.policies.strategies.cards import CardEncoder
+from rlkit.policies.strategies.counts import CountEncoder
 
 
 class GameLayer(keras.Layer):
@@ -23,17 +24,19 @@ class GameLayer(keras.Layer):
         raise NotImplementedError
 
 
-class CardLayer(GameLayer):
-    def __init__(self, deck: Deck, tensor_width: int) -> None:
-        super().__init__(name="cards", dtype="float32")
-        self._cards = CardEncoder.of(deck)
-        self.width, self.built = tensor_width + len(self._cards.bias), True
+class FixedLayer(GameLayer):
+    """For an encoder that learns nothing."""
+
+    def __init__(self, encoder: CardEncoder | CountEncoder, tensor_width: int) -> None:
+        super().__init__(name=encoder.describe()["source"], dtype="float32")
+        self._encoder, self.built = encoder, True
+        self.width = encoder(np.zeros((1, tensor_width), np.float32), None).shape[1]
 
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return self._cards.ops(inputs["vector"], None, tensor_ops())
+        return self._encoder.ops(inputs["vector"], None, tensor_ops())
 
     def snapshot(self) -> Encoder:
-        return self._cards
+        return self._encoder
 
 
 class BoardLayer(GameLayer):

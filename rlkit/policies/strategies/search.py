@@ -3,7 +3,7 @@
 At a root, sequential halving shares the simulations among the most promising actions. Their subtrees are
 apart, so one wave simulates them all, in every root, with one call of the network. Further down, a
 simulation takes the action whose visits lag most behind the improved policy. At a chance node, it takes
-the next outcome of an evenly spread sequence.
+the next outcome of an evenly spread sequence, and new outcomes first.
 
 Two departures make its values converge to the expectimax ones. A node is worth what its children are under
 the improved policy, in place of the mean of its simulations. And each action gets a number of visits that
@@ -32,6 +32,10 @@ _VISITS, _SCALE = 50, 0.25  # The paper's c_visit and c_scale, for values from -
 # Where the moves differ little, as in a dice game, their values count in units of their range.
 _RANGE_SCALE, _LEAST_RANGE = 0.05, 0.02
 _MOST_TRIED, _ENDS_LEAD = 64, 5.0  # Moves of one state, and the logit that a good end gains.
+_GUESS_OUTCOMES = 3  # How many sampled outcomes the network's value before them counts as.
+# Luck dilutes what a move is worth. Before a chance node, a prior that was sure too early would
+# outweigh the values for good, so its lead in logits is capped, and they count for more.
+_MOST_LEAD, _CHANCE_GAIN = 2.0, 2.0
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -39,6 +43,7 @@ class Found(NamedTuple):
     actions: Array  # The best at each root.
     policies: Array  # Improved ones, as [roots, actions].
     values: Array  # Under those, as [roots, players].
+    guesses: Array  # The network's own values.
     simulations: int
 
 
@@ -73,7 +78,8 @@ def search(
                 _best(scores, kept),
                 np.where(waves, waves, np.maximum(each_phase // kept, 1)),
             )
-        return Found(tree.actions[nodes, scores.argmax(axis=1)], *tree.improved(nodes), total)
+        best = tree.actions[nodes, scores.argmax(axis=1)]
+        return Found(best, *tree.improved(nodes), tree.guesses[nodes], total)
 
 
 def seeing_ends(evaluate: Evaluate, unit: float) -> Evaluate:
@@ -115,6 +121,27 @@ class _Chance(NamedTuple):
     cumulative: Sequence[float]
     children: dict[int, int]  # By the outcome's place.
 
+    def place_at(self, draw: float) -> int:
+        """An outcome comes again only once every other that is as likely has come."""
+        place = bisect.bisect_left(self.cumulative, (1 - draw) * self.cumulative[-1])
+        if place not in self.children or len(self.children) == len(self.chances):
+            return place
+        later = itertools.chain(range(place, len(self.chances)), range(place))
+        new = (
+            x for x in later if x not in self.children and self.chances[x] >= self.chances[place]
+        )
+        return next(new, place)
+
+    def value(self, values: Array, guess: Array) -> Array:
+        """The outcomes that have not come count as a mixture of the others and `guess`."""
+        weights = [self.chances[place] for place in self.children]
+        seen = sum(weights)
+        mean = np.dot(weights, values[[*self.children.values()]]) / seen
+        doubt = (
+            (1 - seen / self.cumulative[-1]) * _GUESS_OUTCOMES / (_GUESS_OUTCOMES + len(weights))
+        )
+        return mean + doubt * (guess - mean)
+
 
 class _Tree:
     """Node 0 stands for every child that has not been visited, and the roots follow it.
@@ -133,7 +160,7 @@ class _Tree:
         size = 1 + len(roots)
         self._movers = np.array([_TERMINAL, *(root.current_player() for root in roots)])
         self._visits, self._next_slots = np.zeros(size), np.zeros(size, np.int64)
-        self._guesses, self._values = np.zeros((2, size, values.shape[1]))
+        self.guesses, self._values = np.zeros((2, size, values.shape[1]))
         self.actions, self._children = np.zeros((2, size, 1), np.int64)
         self.logits = np.full((size, 1), -np.inf)
         self._enter(np.arange(1, size), logits, values)
@@ -155,11 +182,7 @@ class _Tree:
             if is_choice.any():
                 self._back_up(nodes[is_choice])
             for node in nodes[~is_choice].tolist():
-                _, chances, _, children = self._chances[node]
-                weights = [chances[place] for place in children]
-                self._values[node] = np.dot(weights, self._values[[*children.values()]]) / sum(
-                    weights
-                )
+                self._values[node] = self._chances[node].value(self._values, self.guesses[node])
 
     def bonuses(self, nodes: Array) -> tuple[Array, Array, Array]:
         """What the search adds to each slot's logit, the slot's visits, and all players' values there.
@@ -173,11 +196,16 @@ class _Tree:
             visits.sum(axis=1, keepdims=True),
         )
         usual = (shares[:, None] @ values)[:, 0] / (shares.sum(axis=1, keepdims=True) + 1e-300)
-        mixed = (self._guesses[nodes] + count * usual) / (1 + count)
+        mixed = (self.guesses[nodes] + count * usual) / (1 + count)
         values = np.where(children[..., None], values, mixed[:, None])
         own = values[np.arange(len(nodes)), :, self._movers[nodes]]
         scale = np.maximum(_SCALE, _RANGE_SCALE / np.maximum(np.ptp(own, axis=1), _LEAST_RANGE))
-        return ((_VISITS + visits.max(axis=1)) * scale)[:, None] * own, visits, values
+        bonuses = ((_VISITS + visits.max(axis=1)) * scale)[:, None] * own
+        if self._chances:
+            meets_chance = (self._movers[children] == _CHANCE).any(axis=1, keepdims=True)
+            lift = np.maximum(-_MOST_LEAD - np.nan_to_num(self.logits[nodes], neginf=0), 0)
+            bonuses = np.where(meets_chance, _CHANCE_GAIN * bonuses + lift, bonuses)
+        return bonuses, visits, values
 
     def improved(self, nodes: Array) -> tuple[Array, Array]:
         """The improved policies by action, and every player's value under them."""
@@ -192,7 +220,7 @@ class _Tree:
         (bonuses, visits, values), logits = self.bonuses(nodes), self.logits[nodes]
         improved, count = NUMPY.softmax(logits + bonuses), self._visits[nodes, None]
         below = (improved[:, None] @ values)[:, 0]
-        self._values[nodes] = below + (self._guesses[nodes] - below) / count
+        self._values[nodes] = below + (self.guesses[nodes] - below) / count
         wanted = np.maximum(improved * count, NUMPY.softmax(logits) * np.sqrt(count))
         self._next_slots[nodes] = np.where(logits > -np.inf, wanted - visits, -np.inf).argmax(
             axis=1
@@ -211,10 +239,9 @@ class _Tree:
         ):
             child = len(states)
             if node in self._chances:
-                outcomes, _, cumulative, known = self._chances[node]
-                draw = (offsets[node] + _GOLDEN * self._visits[node]) % 1
-                place = bisect.bisect_left(cumulative, (1 - draw) * cumulative[-1])
-                action, child = outcomes[place], known.setdefault(place, child)
+                chance = self._chances[node]
+                place = chance.place_at((offsets[node] + _GOLDEN * self._visits[node]) % 1)
+                action, child = chance.outcomes[place], chance.children.setdefault(place, child)
             if child == len(states):
                 states.append(states[node].child(action))
                 # Moves that are compared meet the same chance outcomes, as far as they can.
@@ -224,6 +251,9 @@ class _Tree:
         is_choice = self._movers[parents] >= 0
         self._children[parents[is_choice], slots[is_choice]] = children[open_rows[is_choice]]
         self._classify(first)
+        if self._chances:  # A new chance node has its parent's guess.
+            is_new = children[open_rows] >= first
+            self.guesses[children[open_rows[is_new]]] = self.guesses[parents[is_new]]
         return children
 
     def _classify(self, first: int) -> None:
@@ -250,7 +280,7 @@ class _Tree:
         if slots.max() >= self.logits.shape[1]:
             self._grow(len(self._visits), slots.max() + 1)
         self.actions[nodes[rows], slots] = actions
-        self._guesses[nodes] = self._values[nodes] = values
+        self.guesses[nodes] = self._values[nodes] = values
         self.logits[nodes[rows], slots] = logits[rows, actions] - logits.max(axis=1)[rows]
         self._next_slots[nodes] = self.logits[nodes].argmax(axis=1)
 
@@ -261,7 +291,7 @@ class _Tree:
             return larger
 
         self._movers, self._visits = grown(self._movers, size), grown(self._visits, size)
-        self._guesses, self._values = grown(self._guesses, size), grown(self._values, size)
+        self.guesses, self._values = grown(self.guesses, size), grown(self._values, size)
         self._next_slots = grown(self._next_slots, size)
         self.actions, self._children = (
             grown(self.actions, size, slots),

@@ -18,6 +18,7 @@ from rlkit.policies.numpy_network import Encoder, NumpyNetwork
 from rlkit.policies.policy import KERAS_MODEL_OF
 from rlkit.policies.strategies.board import BOARD_SOURCE, BoardEncoder
 from rlkit.policies.strategies.cards import CARDS_SOURCE, CardEncoder
+from rlkit.policies.strategies.counts import COUNTS_SOURCE, CountEncoder
 from rlkit.policies.strategies.game_inputs import GameInputs
 from rlkit.policies.strategies.information_states import tensor_method
 from rlkit.policies.strategies.search import Evaluate, search, seeing_ends
@@ -30,6 +31,7 @@ Rebuild: TypeAlias = Callable[[State], Encoder]
 GAME_ENCODERS: dict[str, Rebuild] = {
     CARDS_SOURCE: CardEncoder.from_description,
     BOARD_SOURCE: BoardEncoder.from_description,
+    COUNTS_SOURCE: CountEncoder.from_description,
 }
 
 _BLOCK = 1024  # Rows whose activations stay in the CPU's cache.
