@@ -122,6 +122,9 @@ class PPOLearner(OnPolicyLearner):
         self._train_step = self.compile(self._update)
         self._logged: list[Tensors] = []  # In this iteration.
 
+    def make_network(self, *arguments: Any, **keywords: Any) -> "nn.Network":
+        return nn.packed(super().make_network(*arguments, **keywords))
+
     def update(self, batch: Batch) -> Tensors:
         epochs, is_last = self.next_round(self.config.epochs)
         if epochs:

@@ -126,7 +126,7 @@ class _Player:
         def note(slot: int, vectors: Array, actions: Array) -> None:
             episodes[slot].actions += box_sums(layout, actions)
             if self.statistics.is_on:
-                episodes[slot].observations.add(vectors.astype(np.float64))
+                episodes[slot].observations.add(vectors)
 
         members = dataclasses.replace(self.actor, network=network)
         results = envs.play_out(members, seeds, self.max_steps, note)

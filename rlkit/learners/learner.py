@@ -254,7 +254,7 @@ class Learner(abc.ABC):
         """`position` is in the unit that schedules count."""
         self.iteration, self.schedule_position, self._streams = iteration, position, {}
         for name, variable in self._followers:
-            variable.assign(self.value_of(name))
+            nn.write(variable, self.value_of(name))
 
     def finish_iteration(self) -> Metrics:
         """Checks the weights, and returns the scheduled values that the iteration used."""

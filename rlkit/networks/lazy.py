@@ -3,6 +3,7 @@
 An algorithm's file takes them from here, so that its config can be checked without that wait.
 """
 
+import functools
 import pkgutil
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,10 +14,10 @@ Tensor: TypeAlias = Any  # TensorFlow ships no types.
 
 class _OnFirstUse:
     def __init__(self, name: str) -> None:
-        self._name = name
+        self._resolved = functools.cache(functools.partial(pkgutil.resolve_name, name))
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(pkgutil.resolve_name(self._name), name)
+        return getattr(self._resolved(), name)
 
 
 if TYPE_CHECKING:

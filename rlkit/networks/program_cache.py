@@ -10,6 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
+from rlkit.networks.internals.compiler_flags import FLAGS
+
 MOST_BYTES = 500_000_000
 
 
@@ -46,6 +48,7 @@ def _machine() -> str:
         (library, library.stat().st_ctime_ns),  # Another version is another file.
         len(os.sched_getaffinity(0)),
         [os.environ.get(name) for name in ("XLA_FLAGS", "TF_NUM_INTRAOP_THREADS")],
+        FLAGS,
     )
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 

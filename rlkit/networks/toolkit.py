@@ -13,6 +13,7 @@ from rlkit.networks.models.conditioned_network import ConditionedNetwork
 from rlkit.networks.models.distributions import ActionDistribution
 from rlkit.networks.models.network import Architecture, Network, observed, require_finite_weights
 from rlkit.networks.models.own_network import OwnNetwork
+from rlkit.networks.models.packed_network import packed
 from rlkit.networks.models.stochastic_actor import StochasticActor
 from rlkit.networks.models.weight_transfer import copy_weights
 from rlkit.networks.tensor_ops import tensor_ops
@@ -37,4 +38,4 @@ from rlkit.networks.training.trained_networks import (
     fit_twins,
     weighted,
 )
-from rlkit.networks.variables import assign_flat, flatten, leaves, read, unflatten
+from rlkit.networks.variables import assign_flat, flatten, leaves, read, unflatten, write

@@ -61,6 +61,12 @@ def read(variable: keras.Variable) -> Array:
     return tf.raw_ops.ReadVariableOp(resource=value.handle, dtype=value.dtype).numpy()
 
 
+def write(variable: keras.Variable | tf.Variable, number: float) -> None:
+    """Sets a float32 scalar. Keras's `assign` takes three times as long."""
+    value = variable.value if isinstance(variable, keras.Variable) else variable
+    tf.raw_ops.AssignVariableOp(resource=value.handle, value=tf.constant(number, value.dtype))
+
+
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
     return tf.concat([tf.reshape(tf.convert_to_tensor(t), (-1,)) for t in tensors], axis=0)
 

@@ -26,8 +26,10 @@ class Moments:
     def add(self, rows: Array) -> None:
         """Merges rows of shape [n, width]."""
         if len(rows):
-            mean = rows.sum(axis=0, dtype=np.float64) / len(rows)
-            self._pool(len(rows), mean, np.square(rows - mean).sum(axis=0))
+            # NumPy is slow along a short last axis.
+            rows = np.array(rows, np.float64, order="F" if len(rows) > rows.shape[1] else "C")
+            rows -= (mean := rows.sum(axis=0) / len(rows))
+            self._pool(len(rows), mean, np.square(rows, out=rows).sum(axis=0))
 
     def merge(self, other: "Moments") -> None:
         if other.count:

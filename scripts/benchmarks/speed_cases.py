@@ -17,6 +17,7 @@ class Case(NamedTuple):
 
 
 _ON_POLICY: dict[str, Any] = {"num_envs": 16, "hidden_sizes": [64, 64]}
+_ON_POLICY |= {"recompute_advantages": False}  # The peers value a rollout once.
 TRPO = _ON_POLICY | {
     "rollout_steps": 256,
     "cg_iterations": 15,
@@ -35,7 +36,7 @@ _NATURE: dict[str, Any] = {
     "seed_episodes": False,
 }
 PONG_PPO = _NATURE | {"num_envs": 8, "rollout_steps": 128, "epochs": 4, "batch_size": 256}
-PONG_PPO |= {"share_encoder": True}
+PONG_PPO |= {"share_encoder": True, "recompute_advantages": False}
 PONG_DQN = _DQN | _NATURE | {"batch_size": 32, "steps_per_update": 4, "updates_per_step": 0.25}
 PONG_DQN |= {"replay_capacity": 10_000, "rollout_steps": 32, "warmup_steps": 32}
 LSTM: dict[str, Any] = PPO | {

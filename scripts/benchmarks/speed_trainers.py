@@ -23,7 +23,10 @@ _SOLVED_RETURN, _SOLVED_EPISODES = 475, 20
 # What to replace, and by what, to do without each speed trick.
 _WITHOUT: dict[str, dict[str, Any]] = {
     "": {},
-    "packing": {"networks.training.trained_networks.packed": lambda network, **_: network},
+    "packing": dict.fromkeys(
+        ("networks.training.trained_networks.packed", "networks.toolkit.packed"),
+        lambda network, **_: network,
+    ),
     "quick_call": {"networks.toolkit.QuickCall": lambda compile, step: compile(step)},
     "barrier": {"networks.models.dense_products.barrier": lambda array: array},
     "dense": {"networks.models.dense_products.ENABLED": False},

@@ -40,7 +40,7 @@ class GpuTest(parameterized.TestCase):
         step = Compiled(lambda: tf.numpy_function(is_on, [], tf.bool), xla=False)
         for users in (False, True):
             CONFIG.enable_tensor_float_32_execution(users)
-            self.assertEqual([step(), step.call_first_trace(), is_on()], [False, False, users])
+            self.assertEqual([step(), step(), is_on()], [False, False, users])
         self.assertFalse(gpu.in_full_precision(lambda: step() or is_on()))
         self.assertRaises(ZeroDivisionError, gpu.in_full_precision, lambda: 1 / 0)
         self.assertTrue(is_on())

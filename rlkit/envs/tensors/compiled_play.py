@@ -58,9 +58,8 @@ class CompiledPlay:
         statistics = np.array([scaling.mean, scaling.scale, limit], self._real)
         noise = noise * (0 if actor.noise_scale is None else actor.noise_scale)
         arguments = weights, statistics, episodes, records["vector"], records["pixels"], hidden
-        tensors = tf.nest.map_structure(tf.constant, (*arguments, noise.astype(np.float32)))
-        results = tf.nest.map_structure(np.asarray, self._call.call_first_trace(*tensors))
-        steps, numbers, pixels, episodes = results
+        results = self._call(*arguments, noise.astype(np.float32))
+        steps, numbers, pixels, episodes = tf.nest.map_structure(np.asarray, results)
         widths = [records["vector"].shape[1]] * 2 + [hidden.shape[1], self._spec.actions.width]
         *vectors, hidden, actions, outcomes, signals = np.split(
             numbers[:steps], np.cumsum([*widths, 4]), axis=2

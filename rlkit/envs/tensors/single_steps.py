@@ -32,8 +32,7 @@ class SingleSteps:
         is_active, places = np.zeros(self._copies.count, bool), np.zeros(self._copies.count, int)
         is_active[rows], places[rows] = True, np.arange(len(rows))
         arguments = self.episodes, is_active, tf.nest.map_structure(lambda x: x[places], given)
-        tensors = tf.nest.map_structure(tf.constant, arguments)
-        self.episodes, results = _arrays(function.call_first_trace(*tensors))
+        self.episodes, results = _arrays(function(*arguments))
         return tf.nest.map_structure(lambda x: x[rows] if np.ndim(x) else x, results)
 
     def _begin(self, episodes: Episodes, is_active: Tensor, keys: Tensor) -> Any:

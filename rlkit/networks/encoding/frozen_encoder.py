@@ -47,7 +47,7 @@ class FrozenEncoder:
         require_usable_tensorflow()
         leaves = self.layout.leaves_in(NUMPY, vector.astype(np.float32, copy=False), pixels)
         inputs = [[*map(tf.constant, leaves)], *map(tf.constant, self._wanted(more))]
-        return self.encoder.compiled_apply.call_first_trace(self._weights, *inputs).numpy()
+        return self.encoder.compiled_apply(self._weights, *inputs).numpy()
 
     def ops(self, vector: Tensor, pixels: Tensor, ops: Ops, more: Tensor = None) -> Tensor:
         # Either input is None where the observation has no such leaf, and is then never read.

@@ -68,7 +68,11 @@ def _product_of_rows(rows: Tensor, kernel: Tensor) -> Tensor:
     fan_in, units = kernel.shape
 
     def backward(cotangent: Tensor) -> tuple[Tensor, Tensor]:
-        of_rows = tf.matmul(cotangent, kernel, transpose_b=True)
+        if 1 < units <= _FEW_TERMS:
+            by_unit = _operand_transposed(kernel)
+            of_rows = tf.add_n([cotangent[:, i, None] * by_unit[i] for i in range(units)])
+        else:
+            of_rows = tf.matmul(cotangent, kernel, transpose_b=True)
         if units == 1:
             return of_rows, tf.matmul(rows, cotangent, transpose_a=True)
         if units < _NARROW:
@@ -91,6 +95,8 @@ def _product_of_columns(columns: Tensor, kernel: Tensor) -> Tensor:
             of_kernel = _result_transposed(tf.matmul(cotangent, columns, transpose_b=True))
         else:
             of_kernel = tf.matmul(columns, cotangent, transpose_b=True)
+        if 1 < units <= _FEW_TERMS:
+            return tf.add_n([kernel[:, i, None] * cotangent[i] for i in range(units)]), of_kernel
         return tf.matmul(kernel, cotangent), of_kernel
 
     if 0 < fan_in <= _FEW_TERMS:

@@ -28,6 +28,14 @@ class StochasticActor(keras.Model):
         boxes = self._actions.box_width
         self.log_std = self.add_weight((boxes,), start, name="log_std") if boxes else None
 
+    @property
+    def trainable_variables(self) -> list[keras.Variable]:
+        """Keras would list a packed network's slices."""
+        return [
+            *([] if self.log_std is None else [self.log_std]),
+            *self.network.trainable_variables,
+        ]
+
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
         outputs = self.network(inputs)
         if self.log_std is None:

@@ -16,8 +16,8 @@ _MAX_JOINED = 65_536  # Numbers in one array. To copy more costs more than an ar
 class QuickCall:
     """Calls a step that maps a dict of arrays, whose shapes never vary, to a dict of scalars.
 
-    A `tf.function` spends time on each argument and result, and on looking up their trace. So small
-    arrays go in as one vector, the results come out as one, and the trace is kept.
+    A `tf.function` spends time on each argument and result. So small arrays go in as one vector,
+    and the results come out as one.
     """
 
     def __init__(
@@ -34,9 +34,9 @@ class QuickCall:
             return self._step({name: tf.constant(array) for name, array in arrays.items()})
         small = {n: a for n, a in arrays.items() if a.dtype == np.float32 and a.size <= _MAX_JOINED}
         joined = np.concatenate([np.zeros(0, np.float32), *small.values()], axis=None)
-        apart = {name: tf.constant(array) for name, array in arrays.items() if name not in small}
+        apart = {name: array for name, array in arrays.items() if name not in small}
         self._joined = small
-        results = self._on_vectors.call_first_trace(tf.constant(joined), apart)
+        results = self._on_vectors(joined, apart)
         return dict(zip(self._result_names, results.numpy().tolist(), strict=True))
 
     def _call_on_vectors(self, vector: Tensor, apart: dict[str, Tensor]) -> Tensor:

@@ -1,11 +1,15 @@
 """Helpers for train steps that hold a whole update, loops included, in one compiled call."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from rlkit.core.errors import ConfigError
 from rlkit.networks.backend import Tensor, keras, tf
+from rlkit.networks.internals.compiler_flags import compiler_flags
+from rlkit.networks.internals.flat_call import call_flat
 from rlkit.networks.internals.freeing import STEP_NAME, call_freeably
 from rlkit.networks.training.gpu import in_full_precision
 
@@ -29,20 +33,19 @@ class Compiled:
     ) -> None:
         self._step, self._signature, self._on_leaving_xla = step, signature, on_leaving_xla
         self._xla, self._may_leave_xla = xla, xla and is_xla_optional
-        self._first_trace: Any = None
         self.drop_traces()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._run(lambda: self.function(*arguments, **keywords))
-
-    def call_first_trace(self, *arguments: object) -> Any:
-        """Skips the search for a trace that fits, if there is a signature or the shapes never vary."""
-        if tf.config.functions_run_eagerly():  # A trace would skip the user's breakpoints.
-            return self(*arguments)
+        form = None if keywords else _form_of(arguments)
+        # A trace would skip the user's breakpoints.
+        if form is None or tf.config.functions_run_eagerly() or not tf.executing_eagerly():
+            return self._run(lambda: self.function(*arguments, **keywords))
+        tensors = tf.nest.map_structure(tf.convert_to_tensor, arguments)
 
         def call() -> Any:
-            self._first_trace = self._first_trace or self.function.get_concrete_function(*arguments)
-            return self._first_trace(*arguments)
+            if form not in self._traces:
+                self._traces[form] = self.function.get_concrete_function(*tensors)
+            return call_flat(self._traces[form], tensors)
 
         return self._run(call)
 
@@ -50,7 +53,8 @@ class Compiled:
         if not self._may_leave_xla or tf.config.functions_run_eagerly():
             return in_full_precision(call)
         try:
-            results = in_full_precision(call)
+            with compiler_flags(tf.__version__):
+                results = in_full_precision(call)
         except (MemoryError, tf.errors.ResourceExhaustedError):
             raise
         except Exception as error:  # From tracing or compiling, so no variable has changed.
@@ -73,7 +77,18 @@ class Compiled:
         body: Any = functools.partial(call_freeably, self._step, self._xla)
         body.__name__ = STEP_NAME
         self.function = tf.function(body, self._signature, jit_compile=self._xla, autograph=False)
-        self._first_trace = None
+        self._traces: dict[Hashable, Any] = {}
+
+
+def _form_of(nest: Any) -> Hashable | None:
+    """All that a trace depends on. It is None unless `nest` holds only arrays and tensors."""
+    if isinstance(nest, np.ndarray | tf.Tensor):
+        return tuple(nest.shape), nest.dtype
+    if type(nest) is not dict and not isinstance(nest, list | tuple):
+        return None
+    keys, parts = (tuple(nest), nest.values()) if type(nest) is dict else (type(nest), nest)
+    forms = tuple(map(_form_of, parts))
+    return None if None in forms else (keys, forms)
 
 
 def mean_over_steps(
