@@ -3,8 +3,7 @@
 An algorithm's file takes them from here, so that its config can be checked without that wait.
 """
 
-import functools
-import pkgutil
+import importlib
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 __all__ = ["Tensor", "nn", "tf"]
@@ -13,15 +12,16 @@ Tensor: TypeAlias = Any  # TensorFlow ships no types.
 
 
 class _OnFirstUse:
-    def __init__(self, name: str) -> None:
-        self._resolved = functools.cache(functools.partial(pkgutil.resolve_name, name))
+    def __init__(self, module: str, member: str | None = None) -> None:
+        self._module, self._member = module, member
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._resolved(), name)
+        module = importlib.import_module(self._module)
+        return getattr(getattr(module, self._member) if self._member else module, name)
 
 
 if TYPE_CHECKING:
     from rlkit.networks import toolkit as nn
     from rlkit.networks.backend import tf
 else:
-    nn, tf = _OnFirstUse("rlkit.networks.toolkit:"), _OnFirstUse("rlkit.networks.backend:tf")
+    nn, tf = _OnFirstUse("rlkit.networks.toolkit"), _OnFirstUse("rlkit.networks.backend", "tf")

@@ -26,6 +26,7 @@ OF_STEPS = {
     "_cached_graph": ATOMIC.AtomicFunction,
     "function_def": CONCRETE.ConcreteFunction,
     "captured_inputs": CONCRETE.ConcreteFunction,
+    "_call_flat": CONCRETE.ConcreteFunction,
     "add_to_graph": CONCRETE.ConcreteFunction,
     "list_function_names": CONTEXT.Context,
     "get_function_def": CONTEXT.Context,

@@ -8,6 +8,8 @@ from rlkit.networks.backend import tf
 
 def call_flat(trace: Any, tensors: Sequence[Any]) -> Any:
     """The arguments are nests of tensors, in just the form that `trace` was made for."""
-    if not hasattr(trace, "_call_flat"):
+    try:
+        call, captured = trace._call_flat, trace.captured_inputs
+    except AttributeError:
         return trace(*tensors)
-    return trace._call_flat(tf.nest.flatten(tensors), trace.captured_inputs)
+    return call(tf.nest.flatten(tensors), captured)

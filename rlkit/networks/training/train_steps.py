@@ -37,10 +37,12 @@ class Compiled:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         form = None if keywords else _form_of(arguments)
-        # A trace would skip the user's breakpoints.
-        if form is None or tf.config.functions_run_eagerly() or not tf.executing_eagerly():
+        if form is None:
             return self._run(lambda: self.function(*arguments, **keywords))
         tensors = tf.nest.map_structure(tf.convert_to_tensor, arguments)
+        # A trace would skip the user's breakpoints.
+        if tf.config.functions_run_eagerly() or not tf.executing_eagerly():
+            return self._run(lambda: self.function(*tensors))
 
         def call() -> Any:
             if form not in self._traces:
