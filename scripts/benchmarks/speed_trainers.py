@@ -7,6 +7,7 @@ Each line of standard input names a measurement, and is answered with a line of 
 
 import collections
 import contextlib
+import dataclasses
 import json
 import os
 import sys
@@ -64,6 +65,9 @@ class Ours:
             env = "scripts.examples.tensor_envs:CartPole"
         elif is_vector:
             env = gymnasium.make_vec(env().spec.id, settings["num_envs"])
+        if library == "other":  # An older clone lacks the settings that turn newer work off.
+            known = {field.name for field in dataclasses.fields(getattr(rlkit, algo).config_class)}
+            settings = {name: value for name, value in settings.items() if name in known}
         self._agent = getattr(rlkit, algo)(env, **settings)
         self._agent.train(settings.get("warmup_steps", 0), progress=False)  # It is no steady state.
 

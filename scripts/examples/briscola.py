@@ -13,23 +13,14 @@ Cards = tuple[int, ...]
 
 
 class Briscola:
-    """Its tensor has what matters now. With `recall`, it also has the order of all plays and draws."""
+    """Its tensor has what matters now, and not the order of the plays and draws."""
 
     def __init__(
-        self,
-        suits: int = 4,
-        points: Sequence[int] = (2, 3, 4, 10, 11),
-        hand: int = 3,
-        recall: bool = False,
+        self, suits: int = 4, points: Sequence[int] = (2, 3, 4, 10, 11), hand: int = 3
     ) -> None:
-        self.ranks, self.points, self.hand, self.recall = (
-            len(points),
-            [*points] * suits,
-            hand,
-            recall,
-        )
+        self.ranks, self.points, self.hand = len(points), [*points] * suits, hand
         self.size, self.total = len(self.points), sum(self.points)
-        self.width = 5 + self.size * (6 if recall else 4)
+        self.width = 5 + 4 * self.size
 
     def new_initial_state(self) -> "State":
         return State(self, tuple(range(self.size)), (0, 1) * self.hand)
@@ -132,14 +123,7 @@ class State(NamedTuple):
             for card in cards:
                 if card is not None:
                     tensor[2 + row * size + card] = 1
-        end = 5 + 4 * size
-        tensor[end - 3 : end] = self.scores[player], self.scores[1 - player], len(self.deck)
-        if self.game.recall:
-            for turn, card in enumerate(self.played):
-                tensor[end + card] = turn + 1
-            for who, card, tricks in self.draws:
-                if who == player:
-                    tensor[end + size + card] = tricks + 1
+        tensor[-3:] = self.scores[player], self.scores[1 - player], len(self.deck)
         return tensor
 
     def action_to_string(self, player: int, card: int) -> str:
