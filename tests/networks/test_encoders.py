@@ -136,7 +136,7 @@ class EncoderTest(parameterized.TestCase):
     def test_error_in_a_step_is_raised_and_leaves_xla_on(self, good_iterations):
         agent = tiny("PPO", scripted(SPACE), encoder=Subclassed)
         iterate(agent, good_iterations)
-        with mock.patch.object(type(compiled_step(agent)), "__call__") as step:
+        with mock.patch("rlkit.networks.training.train_steps.call_flat") as step:
             step.side_effect = RuntimeError("The device is gone.")
             with self.assertRaisesRegex(RuntimeError, "The device is gone"):
                 iterate(agent)

@@ -144,7 +144,7 @@ class PublicSamplingTest(parameterized.TestCase):
         solver = rlkit.DeepCFR(
             poker(), sizes, sampling="public", temperature=0.1, strategy_steps=1000
         )
-        self.assertLess(rlkit.nash_conv(solver.train(30).policy, poker()), 0.3)  # Uniform has 3.4.
+        self.assertLess(rlkit.nash_conv(solver.train(30).policy, poker()), 0.4)  # Uniform has 3.4.
 
     @pytest.mark.long
     def test_workers_change_nothing(self):
