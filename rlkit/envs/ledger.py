@@ -80,10 +80,12 @@ class Ledger:
         so_far = np.column_stack(
             [self.returns, self.lengths, *([own[name] for own in self.reports] for name in sums)]
         )
-        steps = np.dstack([rewards, np.ones_like(rewards), np.nan_to_num(signals[..., :-1])])
-        running, (slots, lasts) = so_far + steps.cumsum(axis=0), ended.T.nonzero()
-        totals = running[lasts, slots]
-        carried, is_later = running[-1].copy(), slots[1:] == slots[:-1]
+        steps = np.array(
+            [rewards, np.ones_like(rewards), *np.nan_to_num(np.moveaxis(signals, 2, 0)[:-1])]
+        )
+        running, (slots, lasts) = steps.cumsum(axis=1), ended.T.nonzero()
+        totals = so_far[slots] + running[:, lasts, slots].T
+        carried, is_later = so_far + running[:, -1].T, slots[1:] == slots[:-1]
         is_latest = np.append(~is_later, True)[: len(slots)]
         carried[slots[is_latest]] -= totals[is_latest]
         totals[1:][is_later] -= totals[:-1][is_later]

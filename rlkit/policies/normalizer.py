@@ -37,6 +37,10 @@ class Moments:
 
     def _pool(self, count: int, mean: Array, squared_deviations: Array) -> None:
         """The pairwise rule of Chan, Golub and LeVeque."""
+        if not self.count:
+            self.count, self.mean = count, mean.copy()
+            self._squared_deviations = squared_deviations.copy()
+            return
         shift, total = mean - self.mean, self.count + count
         self._squared_deviations += squared_deviations
         self._squared_deviations += np.square(shift) * (self.count * count / total)

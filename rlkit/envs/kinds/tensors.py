@@ -110,11 +110,12 @@ class TensorBatch(ArrayBatch):
         ended = played.ended[:max_steps].copy()
         is_cut, steps = (~np.asarray(ended.any(axis=0))).tolist(), len(ended)
         ended[-1] = True
-        ended &= ended.cumsum(axis=0) == 1
+        lasts = ended.argmax(axis=0)
+        ended = np.arange(steps)[:, None] == lasts
         signals = _finite_or_nan(played.signals[:steps])
         episodes, results = self.ledger.add_rollout(played.rewards[:steps], ended, signals), []
         seen = np.concatenate([self.observations["vector"][None], played.following["vector"]])
-        for slot, last in enumerate(ended.argmax(axis=0).tolist()):
+        for slot, last in enumerate(lasts.tolist()):
             note(slot, seen[: last + 1, slot], played.actions[: last + 1, slot])
             results.append((episodes[last, slot], is_cut[slot]))
         return results

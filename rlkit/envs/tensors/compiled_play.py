@@ -67,8 +67,9 @@ class CompiledPlay:
         rewards, terminated, ended, faults = np.moveaxis(outcomes, 2, 0)
         if faults.any():
             return None
-        following, reached = pair = np.empty((2, *rewards.shape), records.dtype)
-        pair["vector"], pair["pixels"] = vectors, np.split(pixels[:steps], 2, axis=2)
+        following, reached = np.empty((2, *rewards.shape), records.dtype)
+        following["vector"], reached["vector"] = vectors
+        following["pixels"], reached["pixels"] = np.split(pixels[:steps], 2, axis=2)
         floats = hidden.astype(np.float32), actions.astype(np.float32), rewards.astype(np.float64)
         flags = terminated > 0, ended > 0
         return Played(following, reached, *floats, *flags, signals.astype(np.float64), episodes)
