@@ -108,7 +108,10 @@ def against() -> None:
     """This clone's speed as a fraction of another's, to find out whether a change has slowed it."""
     if not Path(_OTHER.value or "", "rlkit").is_dir() or not _OTHER.value:
         raise app.UsageError("Name another clone of rlkit with --other.")
+    has_tensor_envs = Path(_OTHER.value, "scripts/examples/tensor_envs.py").exists()
     for case in (case for case in CASES if is_chosen(case.name)):
+        if "is_tensor_env" in case.settings and not has_tensor_envs:
+            continue
         with contextlib.ExitStack() as stack:
             specs = [
                 (library, case.algo, case.env, case.settings) for library in ("rlkit", "other")
