@@ -36,6 +36,10 @@ class StochasticActor(keras.Model):
             *self.network.trainable_variables,
         ]
 
+    @property
+    def trainable_weights(self) -> list[keras.Variable]:
+        return self.trainable_variables if self.trainable else []
+
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
         outputs = self.network(inputs)
         if self.log_std is None:
