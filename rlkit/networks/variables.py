@@ -62,7 +62,7 @@ def read(variable: keras.Variable) -> Array:
 
 
 def write(variable: keras.Variable | tf.Variable, number: float) -> None:
-    """Sets a float32 scalar. Keras's `assign` takes three times as long."""
+    """Sets a scalar, without the checks of Keras's `assign`."""
     value = variable.value if isinstance(variable, keras.Variable) else variable
     tf.raw_ops.AssignVariableOp(resource=value.handle, value=tf.constant(number, value.dtype))
 

@@ -46,8 +46,7 @@ class FrozenEncoder:
     def __call__(self, vector: Array, pixels: Array, more: Array | None = None) -> Array:
         require_usable_tensorflow()
         leaves = self.layout.leaves_in(NUMPY, vector.astype(np.float32, copy=False), pixels)
-        inputs = [[*map(tf.constant, leaves)], *map(tf.constant, self._wanted(more))]
-        return self.encoder.compiled_apply(self._weights, *inputs).numpy()
+        return self.encoder.compiled_apply(self._weights, [*leaves], *self._wanted(more)).numpy()
 
     def ops(self, vector: Tensor, pixels: Tensor, ops: Ops, more: Tensor = None) -> Tensor:
         # Either input is None where the observation has no such leaf, and is then never read.

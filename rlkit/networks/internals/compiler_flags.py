@@ -9,12 +9,8 @@ FLAGS = (
     # To hand a small operation to another thread takes longer than to run it.
     "--xla_cpu_enable_concurrency_optimized_scheduler=false"
 )
-_KNOWN_TO = (
-    "2.19.",
-    "2.20.",
-    "2.21.",
-    "2.22.",
-)  # XLA ends the process at a flag that it does not know.
+# XLA ends the process at a flag that it does not know.
+_KNOWN_TO = "2.19.", "2.20.", "2.21.", "2.22."
 
 
 @contextlib.contextmanager

@@ -14,9 +14,8 @@ from rlkit.core.array_ops import NUMPY, Ops
 from rlkit.policies.numpy_network import Dense
 
 COUNTS_SOURCE = "counts"
-Spans: TypeAlias = tuple[
-    tuple[int, int], ...
-]  # Each has a first column, and the one past its last.
+# Each has a first column, and the one past its last.
+Spans: TypeAlias = tuple[tuple[int, int], ...]
 
 _WIDTHS = range(16, 1025)  # A shorter code is soon learned, and a longer one's product is slow.
 _LEAST_SEEN = 8
